@@ -1,0 +1,31 @@
+"""The exceptions and warnings that heckjax raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DataError(ValueError):
+    """The data or a formula cannot give an answer. The message names the cause."""
+
+
+class HeckjaxWarning(UserWarning):
+    """The base of every warning that heckjax gives."""
+
+
+class CollinearityWarning(HeckjaxWarning):
+    """A column was dropped because others explain it."""
+
+
+class BoundaryWarning(HeckjaxWarning):
+    """An estimate lies on, or is beaten by, the edge of the parameter space."""
+
+
+class ConvergenceWarning(HeckjaxWarning):
+    """The result is not an interior maximum, or a sampler's draws are in doubt."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A suggestion to append to a message, or nothing."""
+    by_lower = {str(choice).lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""

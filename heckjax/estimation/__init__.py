@@ -1,0 +1,1 @@
+"""Estimators on arrays: traceable, and with a status in place of exceptions."""

@@ -1,0 +1,143 @@
+"""The estimator seam: a key and arrays in; estimates, errors, intervals and a status out.
+
+This is all that batches and studies know of an estimator. Each is a frozen record, so that equal
+ones share a compilation.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import ClassVar, NamedTuple, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from heckjax.estimation.independence import fit_independent
+from heckjax.estimation.ml import Search, fit_ml, make_problem
+from heckjax.estimation.ols import fit_ols
+from heckjax.estimation.olsen import olsen_problem
+from heckjax.estimation.problem import Plan
+from heckjax.estimation.reporting import Reported, derived_names, interval, report
+from heckjax.estimation.status import Status, first_of, has_estimate
+from heckjax.estimation.twostep import fit_twostep
+from heckjax.models import Family, Heckman, Linear, Probit
+from heckjax.models.gaussian import Gaussian
+from heckjax.models.likelihood import Data, blocks
+from heckjax.numerics.linalg import matmul
+
+METHODS = ("ml", "twostep", "ols", "probit")
+
+Named = Mapping[str, Array]
+"""A vector for each equation ("outcome", "selection"), and scalars such as "rho" or "att"."""
+
+
+class Estimate(NamedTuple):
+    params: Named
+    se: Named
+    status: Array | int = Status.CONVERGED
+    lower: Named | None = None
+    upper: Named | None = None
+    """The interval's ends. Without them, it is the normal one."""
+    diagnostics: Named | None = None
+    """Scalars to keep for each data set, such as the log-likelihood."""
+
+
+class Estimator(Protocol):
+    def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate: ...
+
+
+def critical_value(level: float) -> float:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level}")
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def _estimate(
+    family: Family, blocks: dict[str, slice], reported: Reported, status: Array, level: float,
+    **diagnostics: Array,
+) -> Estimate:  # fmt: skip
+    values = jnp.where(has_estimate(status), reported.values, jnp.nan)
+    se = jnp.where(has_estimate(status), jnp.sqrt(jnp.diagonal(reported.cov)), jnp.nan)
+    places: dict[str, slice | int] = dict(blocks)
+    low, high = np.full((2, len(values)), [[-np.inf], [np.inf]], values.dtype)
+    for parameter in family.parameters:
+        place = places[parameter.name] = blocks[parameter.name].start
+        low[place], high[place] = parameter.low, parameter.high
+    places |= {name: i for i, name in enumerate(derived_names(family), reported.jacobian.shape[1])}
+    ends = interval(low, high, values, se, critical_value(level))
+    params, errors, lower, upper = (
+        {name: vector[place] for name, place in places.items()} for vector in (values, se, *ends)
+    )
+    return Estimate(params, errors, status, lower, upper, diagnostics)
+
+
+@dataclass(frozen=True)
+class ML:
+    family: Family = field(default_factory=Heckman)
+    search: str = "global"
+    optimizer: optax.GradientTransformation | None = None
+    level: float = 0.95
+
+    def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate:
+        problem = make_problem(self.family, data, plan)
+        walk = self.search == "global" and bool(problem.dependence)
+        origin, status = fit_independent(problem, precise=False)
+        fit = fit_ml(problem, origin, status, Search(walk, not walk), self.optimizer)
+        reported = report(self.family, problem.blocks, fit)
+        loglik = jnp.where(has_estimate(fit.status), fit.loglik, jnp.nan)
+        return _estimate(self.family, problem.blocks, reported, fit.status, self.level, loglik=loglik)
+
+
+@dataclass(frozen=True)
+class TwoStep:
+    family: Gaussian = field(default_factory=Heckman)
+    level: float = 0.95
+
+    def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate:
+        problem = olsen_problem(self.family, data, plan)
+        fit = fit_twostep(problem, *fit_independent(problem, precise=True))
+        reported = report(self.family, problem.blocks, fit)
+        raw = jnp.where(has_estimate(fit.status), fit.raw_rho, jnp.nan)
+        names = (p.name for p in self.family.parameters if p.dependence)
+        diagnostics = {f"raw_{name}": raw[i] for i, name in enumerate(names)}
+        return _estimate(self.family, problem.blocks, reported, fit.status, self.level, **diagnostics)
+
+
+@dataclass(frozen=True)
+class OLS:
+    """Least squares on the selected rows, as if selection were random."""
+
+    family: ClassVar[Family] = Linear()
+    level: float = 0.95
+
+    def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate:
+        fit, where = fit_ols(data), blocks(Linear(), data)
+        return _estimate(Linear(), where, report(Linear(), where, fit), fit.status, self.level)
+
+
+def estimator_for(
+    method: str,
+    family: Family,
+    search: str = "global",
+    optimizer: optax.GradientTransformation | None = None,
+    level: float = 0.95,
+) -> ML | TwoStep | OLS:
+    """The estimator that `method` names. Options that it cannot honour are refused."""
+    critical_value(level)
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}; got {method!r}")
+    if search not in ("global", "local"):
+        raise ValueError(f"search must be 'global' or 'local'; got {search!r}")
+    if method == "ml":
+        return ML(family, search, optimizer, level)
+    if search != "global" or optimizer is not None:
+        raise ValueError(f"search and optimizer apply to method='ml', not to {method!r}")
+    if method == "probit":
+        return ML(Probit(), level=level)
+    if method == "ols":
+        return OLS(level)
+    if not (isinstance(family, Gaussian) and family.outcomes):
+        raise ValueError(f"the {family.name} model has no two-step estimator; use method='ml'")
+    return TwoStep(family, level)

@@ -1,0 +1,152 @@
+"""Maximum likelihood: find every interior maximum, polish each, and report the highest."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from heckjax.estimation.independence import tolerance
+from heckjax.estimation.newton import Iterate, maximise
+from heckjax.estimation.olsen import OlsenProblem, olsen_problem
+from heckjax.estimation.problem import Plan, Problem
+from heckjax.estimation.search import nothing_found, reach, walk
+from heckjax.estimation.status import Status, first_of
+from heckjax.estimation.twostep import twostep_start
+from heckjax.models.family import Family
+from heckjax.models.gaussian import Gaussian
+from heckjax.models.likelihood import Data
+
+
+class Search(NamedTuple):
+    """Where to look. A flag may be traced, so that one compilation serves every choice."""
+
+    walk: Array | bool = True
+    """Along the whole profile of each dependence parameter."""
+    local: Array | bool = False
+    """From the two-step estimate, as other programs do."""
+    margin: Array | float = 0.5
+    """The walk may skip maxima that are provably this far below the best."""
+
+
+class Maxima(NamedTuple):
+    """Where each climb ended, the one from the two-step estimate first."""
+
+    theta: Array
+    loglik: Array
+    status: Array
+    """CONVERGED for an interior maximum; NOT_CONVERGED also for a slot not used."""
+
+
+class MLFit(NamedTuple):
+    theta: Array
+    root: Array
+    """R, where R R' is the inverse of the observed information. NaN on the boundary."""
+    loglik: Array
+    status: Array
+    maxima: Maxima
+    boundary_theta: Array
+    boundary_loglik: Array
+    """The supremum at the higher end that the profile rises toward, or -inf."""
+
+
+class _Climb(NamedTuple):
+    point: Array
+    value: Array
+    whitener: Array
+    status: Array
+
+
+def make_problem(family: Family, data: Data, plan: Plan) -> Problem:
+    assert isinstance(family, Gaussian)
+    return olsen_problem(family, data, plan)
+
+
+def _climb(
+    problem: Problem, start: Array, optimizer: optax.GradientTransformation | None
+) -> _Climb:
+    axes = np.array(problem.dependence, int)
+
+    def escaped(it: Iterate) -> Array:
+        return (jnp.abs(it.point[axes]) > reach(start.dtype) + 0.5).any()
+
+    def done(it: Iterate) -> Array:
+        return escaped(it) | (it.exact & (it.decrement < tolerance(problem)))
+
+    it, finished = maximise(
+        problem, start, jnp.ones(len(start), bool), done,
+        limit=200 if optimizer is None else 20_000, exact_below=1e-5, optimizer=optimizer,
+    )  # fmt: skip
+    variances = (it.curvature.whitener[:, axes] ** 2).sum(0)
+    status = first_of(
+        (escaped(it), Status.BOUNDARY),
+        (~finished, Status.NOT_CONVERGED),
+        ((it.curvature.pivots <= 0).any() | (variances > 1e6).any(), Status.NOT_IDENTIFIED),
+    )
+    arrived = status == Status.CONVERGED
+    point = jnp.where(arrived, it.best_point, it.point)
+    return _Climb(point, jnp.where(arrived, it.best_value, it.at.value), it.curvature.whitener, status)
+
+
+def fit_ml(
+    problem: Problem,
+    origin: Iterate,
+    status: Array,
+    search: Search,
+    optimizer: optax.GradientTransformation | None = None,
+) -> MLFit:
+    """Maximise the likelihood, given `fit_independent` and its status."""
+    usable, axes = status == Status.CONVERGED, np.array(problem.dependence, int)
+    found, start = nothing_found(origin.best_point), origin.best_point
+    if search.walk is not False:
+        skip = ~(usable & search.walk)
+        found = walk(problem, origin, problem.dependence[0], jnp.asarray(search.margin), skip)
+    if search.local is not False and isinstance(problem, OlsenProblem):
+        start = twostep_start(problem, start)
+    starts = jnp.concatenate([start[None], found.starts])
+
+    def climb(slot: Array, climbs: _Climb) -> _Climb:
+        new = _climb(problem, starts[slot], optimizer)
+        return jax.tree.map(lambda table, row: table.at[slot].set(row), climbs, new)
+
+    climbs = _Climb(
+        starts,
+        jnp.full(len(starts), -jnp.inf, start.dtype),
+        jnp.zeros((len(starts), len(start), len(start)), start.dtype),
+        jnp.full(len(starts), Status.NOT_CONVERGED, jnp.int32),
+    )
+    first = jnp.where(usable & search.local, 0, 1).astype(jnp.int32)
+    climbs = lax.fori_loop(first, found.count + 1, climb, climbs)
+
+    interior = jnp.where(climbs.status == Status.CONVERGED, climbs.value, -jnp.inf)
+    best = jax.tree.map(lambda table: table[jnp.argmax(interior)], climbs)
+    escapes = jnp.append(
+        jnp.where(climbs.status == Status.BOUNDARY, climbs.value, -jnp.inf), found.edge_value
+    )
+    edge = jnp.concatenate([climbs.point, found.edge[None]])[jnp.argmax(escapes)]
+    at_end = jnp.abs(edge[axes]) > reach(start.dtype) - 0.01
+    edge = edge.at[axes].set(jnp.where(at_end, edge[axes] * jnp.inf, edge[axes]))
+    # A maximum that the walk saw and the optimiser then lost must not yield to a lower one.
+    slack = 0.1 + 1e-6 * problem.size
+    lost = (climbs.status[1:] != Status.BOUNDARY) & (found.floors > interior.max() + slack)
+    none, boundary = interior.max() == -jnp.inf, escapes.max() > interior.max()
+    status = first_of(
+        (~usable, status),
+        (none & ~boundary & (climbs.status == Status.NOT_IDENTIFIED).any(), Status.NOT_IDENTIFIED),
+        (lost.any() | (none & ~boundary), Status.NOT_CONVERGED),
+        (none, Status.BOUNDARY),
+        (boundary, Status.BOUNDARY_HIGHER),
+    )
+
+    theta, push = jax.linearize(problem.theta, best.point)
+    return MLFit(
+        jnp.where(none, problem.theta(edge), theta),
+        jnp.where(none, jnp.nan, jax.vmap(push, out_axes=1)(best.whitener)),
+        jnp.where(none, escapes.max(), best.value) + problem.constant,
+        status,
+        Maxima(jax.vmap(problem.theta)(climbs.point), climbs.value + problem.constant, climbs.status),
+        problem.theta(edge),
+        escapes.max() + problem.constant,
+    )

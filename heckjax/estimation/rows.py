@@ -1,0 +1,128 @@
+"""Sums over the rows of each regime (d = 0 and d = 1): where a Gaussian fit spends its time.
+
+Two layouts give the same sums. A small data set keeps each row's outer product, so that a
+weighted Gram matrix is one matrix-vector product. A large one is sorted by regime into blocks
+that fit the cache.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from heckjax.numerics.linalg import einsum, matmul
+
+# Past this many stored products the outer-product layout falls out of a CPU's cache.
+_MOST_PRODUCTS = 120_000
+
+
+class Sums(NamedTuple):
+    """Per-row factors f, or else their sums by regime: of f, of f b, and of f b b'."""
+
+    scalars: tuple[Array, ...] = ()
+    vectors: tuple[Array, ...] = ()
+    matrices: tuple[Array, ...] = ()
+
+
+Terms = Callable[[Array], Sums]
+
+
+def _combine(coefficients: Array, basis: Array) -> Array:
+    """coefficients @ basis, unrolled so that it fuses with what follows."""
+    total = coefficients[..., 0, None] * basis[0]
+    for j in range(1, len(basis)):
+        total += coefficients[..., j, None] * basis[j]
+    return total
+
+
+class Products(NamedTuple):
+    basis: Array
+    products: Array
+    d: Array
+    weights: Array
+
+    @staticmethod
+    def of(basis: Array, d: Array, weights: Array) -> "Products":
+        i, j = np.tril_indices(len(basis))
+        return Products(basis, basis[i] * basis[j], d, weights)
+
+    def transformed(self, matrices: Array) -> "Products":
+        basis = jnp.where(self.d[None], *(matmul(matrices[r], self.basis) for r in (1, 0)))
+        return Products.of(lax.optimization_barrier(basis), self.d, self.weights)
+
+    def sums(self, coefficients: Array, terms: Terms) -> Sums:
+        index = jnp.where(self.d, *(_combine(coefficients[r], self.basis) for r in (1, 0)))
+        factors = terms(index)
+        weights = [jnp.where(self.d == r, self.weights, 0) for r in (False, True)]
+        i, j = np.indices((len(self.basis),) * 2)
+        packed = np.maximum(i, j) * (np.maximum(i, j) + 1) // 2 + np.minimum(i, j)
+
+        def by_regime(matrix: Array, f: Array) -> Array:
+            return jnp.stack([matmul(matrix, w * f) for w in weights])
+
+        return Sums(
+            tuple(jnp.stack([matmul(w, f) for w in weights]) for f in factors.scalars),
+            tuple(by_regime(self.basis, f) for f in factors.vectors),
+            tuple(by_regime(self.products, f)[:, packed] for f in factors.matrices),
+        )
+
+
+class Blocks(NamedTuple):
+    basis: Array
+    regime: Array
+    weights: Array
+
+    def transformed(self, matrices: Array) -> "Blocks":
+        return self._replace(basis=einsum("bij,bjn->bin", matrices[self.regime], self.basis))
+
+    def sums(self, coefficients: Array, terms: Terms) -> Sums:
+        def of_block(block: Blocks) -> Sums:
+            basis, w = block.basis, block.weights
+            factors = terms(matmul(coefficients[block.regime], basis))
+            return Sums(
+                tuple(matmul(w, f) for f in factors.scalars),
+                tuple(matmul(basis, w * f) for f in factors.vectors),
+                tuple(matmul(basis * (w * f)[None], basis.T) for f in factors.matrices),
+            )
+
+        def add(total: Sums, block: Blocks) -> tuple[Sums, None]:
+            return jax.tree.map(lambda t, s: t.at[block.regime].add(s), total, of_block(block)), None
+
+        shapes = jax.eval_shape(of_block, jax.tree.map(lambda a: a[0], self))
+        zeros = jax.tree.map(lambda s: jnp.zeros((2, *s.shape), s.dtype), shapes)
+        return lax.scan(add, zeros, self)[0]
+
+
+Rows = Products | Blocks
+
+
+def arrange(columns: Array, used: Array, d: Array, weights: Array, block: int) -> Rows:
+    """Lay out `columns` for fast sums, zeroing those that a row's regime does not use."""
+    n, m = columns.shape
+    if n * m * (m + 1) // 2 <= _MOST_PRODUCTS:
+        keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (weights > 0)[None]
+        return Products.of(lax.optimization_barrier(jnp.where(keep, columns.T, 0)), d, weights)
+    block = min(block, -(-n // 64) * 16)
+    count = -(-n // block) + 1
+    # Unselected rows fill the slots from the front and selected rows from the back. The spare
+    # block keeps the two apart.
+    selected = jnp.cumsum(d, dtype=jnp.int32)
+    row = jnp.arange(n, dtype=jnp.int32)
+    slot = jnp.where(d, count * block - selected, row - selected)
+    source = jnp.full(count * block, n, jnp.int32).at[slot].set(row, unique_indices=True)
+    source = source.reshape(count, block)
+    regime = (jnp.arange(count, dtype=jnp.int32) * block >= n - selected[-1]).astype(jnp.int32)
+    weights = weights.at[source].get(mode="fill", fill_value=0)
+    keep = used[regime][:, :, None] & (weights > 0)[:, None, :]
+    basis = columns.at[source].get(mode="clip").transpose(0, 2, 1)
+    return Blocks(jnp.where(keep, basis, 0), regime, weights)
+
+
+def in_float32(rows: Rows) -> Rows:
+    def rounded(array: Array) -> Array:
+        return array.astype(jnp.float32) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+    return jax.tree.map(rounded, rows)

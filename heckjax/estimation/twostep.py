@@ -1,0 +1,123 @@
+"""Heckman's two-step estimator, with the Heckman-Greene covariance."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from heckjax.estimation.newton import Iterate
+from heckjax.estimation.olsen import Linear, OlsenProblem
+from heckjax.estimation.rows import Rows, Sums
+from heckjax.estimation.status import Status, first_of
+from heckjax.numerics import normal
+from heckjax.numerics.linalg import einsum, factor, matmul
+
+
+class TwoStepFit(NamedTuple):
+    theta: Array
+    cov: Array
+    """Of the coefficients, laid out as theta, and then each lambda. Zero for sigma and rho."""
+    raw_rho: Array
+    """Each rho before truncation."""
+    status: Array
+
+
+class _Regression(NamedTuple):
+    """The whitened outcome on the whitened regressors and the Mills ratio."""
+
+    slopes: Array
+    lambda_: Array
+    sigma: Array
+    raw_rho: Array
+    cross: Array
+    """Of the Mills ratio with the regressors."""
+    square: Array
+    identified: Array
+
+
+def _mills_sums(problem: OlsenProblem, rows: Rows, probit: Array) -> Sums:
+    def terms(index: Array) -> Sums:
+        _, mills, delta = normal.tail(index)
+        return Sums((mills**2, delta, delta * mills**2), (mills, delta * mills), (delta,))
+
+    return rows.sums(matmul(problem.selection_map, probit).astype(rows.weights.dtype), terms)
+
+
+def _regress(problem: OlsenProblem, linear: Linear, sums: Sums) -> _Regression:
+    seen, n = np.array(linear.outcome.seen), linear.size
+    square, deltas = (total[seen].sum().astype(n.dtype) for total in sums.scalars[:2])
+    moments = einsum("rm,rmk->k", sums.vectors[0].astype(n.dtype), problem.residual_map)
+    cross, with_outcome = moments[linear.place[:-1]], moments[linear.place[-1]]
+    left = square - (cross**2).sum() / n
+    identified = left > 100 * jnp.finfo(sums.scalars[0].dtype).eps ** 0.9 * square
+    lambda_ = jnp.where(identified, with_outcome / left, 0)
+    sigma = jnp.sqrt(1 - lambda_ * with_outcome / n + lambda_**2 * deltas / n)
+    # Stata's rule: a rho outside [-1, 1] is truncated, and sigma made to agree.
+    return _Regression(
+        -lambda_ * cross / n, lambda_, jnp.maximum(sigma, jnp.abs(lambda_)), lambda_ / sigma,
+        cross, square, identified,
+    )  # fmt: skip
+
+
+def _point(probit: Array, linear: Linear, step: _Regression, largest_rho: float) -> Array:
+    point = probit.at[linear.place].set(jnp.append(-step.slopes, 1) / step.sigma)
+    return point.at[linear.axis].set(jnp.arctanh(jnp.clip(step.raw_rho, -largest_rho, largest_rho)))
+
+
+def twostep_start(problem: OlsenProblem, probit: Array) -> Array:
+    """The two-step estimate as a starting point for ML."""
+    sums = _mills_sums(problem, problem.rough_rows or problem.rows, probit)
+    point = probit
+    for linear in problem.linears:
+        point = _point(point, linear, _regress(problem, linear, sums), 0.99)
+    return point
+
+
+def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStepFit:
+    """The second step, given a precise `fit_independent` and its status."""
+    point, selection = first.best_point, problem.blocks["selection"]
+    sums = _mills_sums(problem, problem.rows, point)
+    (weighted_gram,), z = sums.matrices, problem.selection_map[:, :, selection]
+
+    size = len(point) + len(problem.linears)
+    probit_root = first.curvature.whitener[selection, selection].T
+    # Each estimate's error is its own part, plus a multiple of the probit's.
+    own = jnp.zeros((size, size), point.dtype)
+    inherited = jnp.zeros((size, z.shape[2]), point.dtype)
+    inherited = inherited.at[selection].set(matmul(problem.selection_whitener.T, probit_root))
+    steps = [_regress(problem, linear, sums) for linear in problem.linears]
+    for number, (linear, step) in enumerate(zip(problem.linears, steps, strict=True)):
+        point = _point(point, linear, step, 1.0)
+        seen, k = np.array(linear.outcome.seen), len(step.slopes)
+        x = problem.residual_map[seen][:, :, linear.place[:-1]]
+        gram, with_mills = weighted_gram[seen], sums.vectors[1][seen]
+        plain = _bordered(linear.size * jnp.eye(k, dtype=point.dtype), step.cross, step.square)
+        weighted = _bordered(
+            einsum("rmi,rmn,rnj->ij", x, gram, x),
+            einsum("rm,rmi->i", with_mills, x),
+            sums.scalars[2][seen].sum(),
+        )
+        with_z = jnp.vstack(
+            [einsum("rmi,rmn,rnj->ij", x, gram, z[seen]), einsum("rm,rmj->j", with_mills, z[seen])]
+        )
+        unwhiten = _bordered(linear.whitener[:-1, :-1].T, jnp.zeros_like(step.cross), 1.0)
+        bread = matmul(unwhiten / linear.whitener[-1, -1], factor(plain).inverse())
+        meat = step.sigma**2 * plain - step.lambda_**2 * weighted
+        place = np.append(linear.place[:-1], len(point) + number)
+        own = own.at[np.ix_(place, place)].set(einsum("ia,ab,jb->ij", bread, meat, bread))
+        spill = step.lambda_ * einsum("ia,ab,bj->ij", bread, with_z, probit_root)
+        inherited = inherited.at[place].set(spill)
+
+    raw_rho = jnp.stack([step.raw_rho for step in steps])
+    status = first_of(
+        (status != 0, status),
+        (~jnp.stack([step.identified for step in steps]).all(), Status.NOT_IDENTIFIED),
+        ((jnp.abs(raw_rho) > 1).any(), Status.RHO_TRUNCATED),
+    )
+    cov = own + matmul(inherited, inherited.T)
+    return TwoStepFit(problem.theta(point), cov, raw_rho, status)
+
+
+def _bordered(matrix: Array, edge: Array, corner: Array | float) -> Array:
+    return jnp.vstack([jnp.column_stack([matrix, edge]), jnp.append(edge, corner)])

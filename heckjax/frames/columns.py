@@ -1,0 +1,108 @@
+"""Taking columns from a pandas, polars or Arrow table, and giving each a plain dtype."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from heckjax.errors import DataError, did_you_mean
+
+_BINARY_WORDS = {"1": 1, "yes": 1, "y": 1, "true": 1, "0": 0, "no": 0, "n": 0, "false": 0}
+
+
+def take(data: Any, names: Iterable[str]) -> pd.DataFrame:
+    """The named columns as a pandas frame, which keeps the index if `data` has one."""
+    names = list(dict.fromkeys(names))
+    if isinstance(data, Mapping):
+        data = pd.DataFrame(data)
+    table = data if isinstance(data, pd.DataFrame) else nw.from_native(data, pass_through=True)
+    if not isinstance(table, pd.DataFrame | nw.DataFrame | nw.LazyFrame):
+        raise DataError(f"data must be a pandas, polars or Arrow table, not {type(data).__name__}")
+    if isinstance(table, nw.LazyFrame):
+        table = table.collect()
+    present = list(table.columns)
+    for name in names:
+        if name not in present:
+            raise DataError(f"The data have no column {name!r}.{did_you_mean(name, present)}")
+        if present.count(name) > 1:
+            raise DataError(f"The data have {present.count(name)} columns named {name!r}.")
+    if isinstance(table, pd.DataFrame):
+        return table[names]
+    return table.select(names).to_pandas() if names else pd.DataFrame(index=range(len(table)))
+
+
+def examples(values: Iterable[Any], most: int = 5) -> str:
+    shown = [f"{v:g}" if isinstance(v, float) else repr(str(v)) for v in list(values)[: most + 1]]
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
+
+
+def as_numbers(column: pd.Series, what: str) -> NDArray[np.float64]:
+    if not _is_numeric(column):
+        numbers = pd.to_numeric(column.astype(object), errors="coerce")
+        if len(words := column[numbers.isna() & column.notna()].unique()):
+            raise DataError(f"{what} must be numeric, but holds {examples(words)}.")
+        column = numbers
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+def as_binary(column: pd.Series, what: str) -> NDArray[np.float64]:
+    """0, 1 or NaN, from numbers, booleans or yes and no."""
+    if not _is_numeric(column):
+        codes, values = pd.factorize(column)
+        read = [_BINARY_WORDS.get(str(v).strip().lower(), v) for v in values]
+        if all(value in (0, 1) for value in read):
+            return np.array([*read, np.nan], np.float64)[codes]
+    else:
+        numbers = as_numbers(column, what)
+        if ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all():
+            return numbers
+        values = np.unique(numbers[~np.isnan(numbers)])
+    raise DataError(
+        f"{what} must be 0/1, true/false or yes/no, but has {len(values)} values: "
+        f"{examples(values)}. Recode it, or compare it in the formula, as in I(x == 2) ~ ..."
+    )
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    if column.dtype.kind in "mMc":
+        kind = "complex numbers" if column.dtype.kind == "c" else "dates or times"
+        raise DataError(f"Column {column.name!r} holds {kind}. Convert it to real numbers first.")
+    return column.dtype.kind in "biuf"
+
+
+def holds_numbers(whole: pd.Series, rows: NDArray[np.intp], free_text: bool) -> bool:
+    """Whether a column is a number rather than a factor, on the rows where it is used.
+
+    With `free_text`, the formula has asked for a factor or a comparison, and text stays text.
+    """
+    if _is_numeric(whole):
+        return True
+    if isinstance(whole.dtype, pd.CategoricalDtype):
+        return False
+    used = whole.iloc[rows].dropna()
+    if pd.api.types.infer_dtype(used) in ("integer", "floating", "mixed-integer-float", "boolean", "decimal"):
+        return True
+    if free_text:
+        return False
+    counts = used.value_counts()
+    words = counts[pd.to_numeric(counts.index.astype(object), errors="coerce").isna()]
+    if len(words) and 2 * words.sum() < len(used):
+        raise DataError(
+            f"Column {whole.name!r} is mostly numbers, but also holds {examples(words.index)}. "
+            f"Correct those values or make them missing; for a factor, write C({whole.name})."
+        )
+    return not len(words)
+
+
+def plain(column: pd.Series, numeric: bool) -> Any:
+    """Floats, which neither overflow nor wrap when squared, or else a factor's values."""
+    if column.dtype == bool:
+        return column.to_numpy()
+    if numeric:
+        return as_numbers(column, f"Column {column.name!r}")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.remove_unused_categories().array
+    return column.to_numpy(object)

@@ -1,0 +1,105 @@
+"""`fit_many`: one model on many data sets."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from heckjax import runtime
+from heckjax.errors import DataError
+from heckjax.estimation.estimators import Estimate, Named, estimator_for
+from heckjax.estimation.status import status_names
+from heckjax.models import Heckman
+from heckjax.simulation.batching import Arrays, batch_size, fit_batch, guess_sharing
+
+
+@dataclass(frozen=True)
+class Fits:
+    """A row for each data set. Where a fit failed, its numbers are NaN and `status` says why."""
+
+    params: NDArray[np.floating]
+    """Columns beta, gamma, sigma and rho; NaN for those that the method does not estimate."""
+    se: NDArray[np.floating]
+    loglik: NDArray[np.floating]
+    status: NDArray[np.str_]
+    diagnostics: dict[str, NDArray[np.floating]]
+    """For the two-step, `raw_rho`: the estimate before truncation."""
+
+
+def fit_many(
+    X: ArrayLike,
+    Z: ArrayLike,
+    D: ArrayLike,
+    y: ArrayLike,
+    *,
+    method: str = "ml",
+    search: str = "global",
+    optimizer: optax.GradientTransformation | None = None,
+    dtype: DTypeLike = "float64",
+) -> Fits:
+    """Fit the Heckman model to each data set along axis 0, on every core or GPU.
+
+    `D` and `y` have shape (data sets, N), and `X` and `Z` (data sets, N, k), or (N, k) if all
+    data sets share them. Include a column of ones for an intercept. `method` is "ml", "twostep",
+    "ols" or "probit". A bad data set gets a status; it never raises or affects another.
+    """
+    estimator = estimator_for(method, Heckman(), search, optimizer)
+    dtype = runtime.float_type(dtype)
+    arrays = _checked(X, Z, D, y)
+    total, rows, kx = arrays.X.shape
+    kz = arrays.Z.shape[2]
+    size, sharing = batch_size(rows, kx + kz), guess_sharing(arrays)
+    keys = np.zeros((size, 2), np.uint32)
+
+    def fit_from(first: int) -> Estimate:
+        X, Z, D, y = (array[first : first + size] for array in arrays)
+        with np.errstate(over="ignore"):
+            X, Z, y = (array.astype(dtype, copy=False) for array in (X, Z, y))
+        batch = Arrays(X, Z, D if D.dtype == bool else D.astype(dtype, copy=False), y)
+        if len(y) < size:
+            batch = Arrays(*(np.resize(array, (size, *array.shape[1:])) for array in batch))
+        return fit_batch(estimator, keys, batch, sharing, len(y))._replace(lower=None, upper=None)
+
+    parts = list(runtime.in_parallel(fit_from, range(0, total, size), dtype))
+    found: Estimate = jax.tree.map(lambda *part: np.concatenate(part), *parts)
+
+    def table(named: Named) -> NDArray[np.floating]:
+        widths = {"outcome": kx, "selection": kz, "sigma": 1, "rho": 1}
+        return np.column_stack(
+            [named.get(name, np.full((total, k), np.nan, dtype)) for name, k in widths.items()]
+        )
+
+    diagnostics: dict[str, Any] = dict(found.diagnostics or {})
+    loglik = diagnostics.pop("loglik", np.full(total, np.nan, dtype))
+    return Fits(table(found.params), table(found.se), loglik, status_names(found.status), diagnostics)
+
+
+def _checked(*given: ArrayLike) -> Arrays:
+    arrays = []
+    for name, value in zip(Arrays._fields, given, strict=True):
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise DataError(f"{name} is ragged: every data set must have the same shape") from error
+        if array.dtype.kind not in "biuf":
+            raise DataError(f"{name} must hold real numbers, not {array.dtype}")
+        arrays.append(array)
+    X, Z, D, y = arrays
+    if D.ndim != 2 or y.shape != D.shape:
+        raise DataError(
+            f"D and y must both have shape (data sets, N); got {D.shape} and {y.shape}. "
+            "For one data set, add the leading axis with [None]."
+        )
+    if not D.size:
+        raise DataError(f"there are no data sets or no rows: D has shape {D.shape}")
+    for name, design in (("X", X), ("Z", Z)):
+        if design.shape[:-1] not in (D.shape, D.shape[1:]) or not design.shape[-1]:
+            raise DataError(
+                f"{name} must have shape ({len(D)}, {D.shape[1]}, k) or ({D.shape[1]}, k) to match "
+                f"D; got {design.shape}"
+            )
+    X, Z = (np.broadcast_to(design, (*D.shape, design.shape[-1])) for design in (X, Z))
+    return Arrays(X, Z, D, y)

@@ -1,0 +1,122 @@
+"""Where compiled code meets a device: precision, compilation, and one thread for each core."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from queue import SimpleQueue
+from threading import Lock
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# With one thread a call, XLA runs its small kernels in sequence at two thirds of the cost, and
+# the cores are better used by `in_parallel`.
+_CPU_OPTIONS = {"xla_cpu_multi_thread_eigen": False}
+_COMPILING = Lock()
+
+
+def float_type(dtype: DTypeLike) -> np.dtype[Any]:
+    if dtype is None or dtype not in ("float64", "float32", np.float64, np.float32):
+        raise ValueError(f"dtype must be 'float64' or 'float32'; got {dtype!r}")
+    return np.dtype(dtype)
+
+
+@contextmanager
+def precision(dtype: DTypeLike = np.float64) -> Iterator[None]:
+    """Settings for this thread alone, so that results do not depend on the caller's."""
+    with jax.enable_x64(np.dtype(dtype) == np.float64), jax.threefry_partitionable(True):
+        yield
+
+
+def device() -> Any:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
+
+
+def on_cpu() -> bool:
+    return bool(device().platform == "cpu")
+
+
+def run(function: Callable[..., Result], static: tuple[Hashable, ...], *arguments: Any) -> Result:
+    """`function(*static, *arguments)`, compiled once for each value of `static` and each shape."""
+    leaves, tree = jax.tree.flatten(arguments)
+    shapes = tuple(jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in leaves)
+    entry = _entry(function, static, tree, shapes, device(), jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+    return entry(*arguments)  # type: ignore[no-any-return]
+
+
+class _Entry:
+    """One program. Threads that want it at the same time wait for a single compilation."""
+
+    def __init__(self, compile_: Callable[[], Any]) -> None:
+        self._compile, self._lock = compile_, Lock()
+        self._compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        with self._lock:
+            if self._compiled is None:
+                self._compiled = self._compile()
+        return self._compiled(*arguments)
+
+
+def _entry(*key: Any) -> _Entry:
+    with _COMPILING:
+        return _cached_entry(*key)
+
+
+@lru_cache(maxsize=256)
+def _cached_entry(
+    function: Callable[..., Any], static: tuple[Hashable, ...], tree: Any, shapes: Any,
+    device: Any, x64: bool,
+) -> _Entry:  # fmt: skip
+    def compile_() -> Any:
+        lowered = jax.jit(partial(function, *static)).lower(*jax.tree.unflatten(tree, shapes))
+        return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+
+    return _Entry(compile_)
+
+
+def lanes() -> list[Any]:
+    """A device for each thread that can usefully run at once."""
+    if not on_cpu():
+        return list(jax.local_devices(backend=device().platform))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return [device()] * (cores or 1)
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], dtype: DTypeLike = np.float64
+) -> Iterator[Result]:
+    """Map over every core or accelerator, in order, with few items under way at a time."""
+    devices = lanes()
+    idle: SimpleQueue[Any] = SimpleQueue()
+    for lane in devices:
+        idle.put(lane)
+
+    def on_a_lane(item: Item) -> Result:
+        lane = idle.get()
+        try:
+            with precision(dtype), jax.default_device(lane):
+                return work(item)
+        finally:
+            idle.put(lane)
+
+    pool = ThreadPoolExecutor(len(devices))
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(on_a_lane, item))
+            if len(pending) > 4 * len(devices):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

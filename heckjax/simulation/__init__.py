@@ -1,0 +1,1 @@
+"""Data-generating designs, and batches of fits over devices."""
