@@ -62,6 +62,8 @@ def dense_profile(X, Z, D, y):
             psi, value, slope = _maximise(guess, a, data)
             fall, gain = sign * slope * width, value - left
             cubic = left + f * gain + f * (1 - f) * ((rise - gain) * (1 - f) - (fall - gain) * f)
-            interior = np.where((rise > 0) & (fall <= 0), np.maximum(interior, cubic.max(0)), interior)
+            interior = np.where(
+                (rise > 0) & (fall <= 0), np.maximum(interior, cubic.max(0)), interior
+            )
         boundary = np.where(sign * slope > 0, np.maximum(boundary, value + sign * slope), boundary)
     return interior, boundary

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from heckjax.many import Fits, fit_many
     from heckjax.models.likelihood import loglik
     from heckjax.results.fit import Fit
+    from heckjax.simulating import Simulated, simulate
 
 __all__ = [
     "BoundaryWarning",
@@ -27,12 +28,14 @@ __all__ = [
     "Fit",
     "Fits",
     "HeckjaxWarning",
+    "Simulated",
     "datasets",
     "fit",
     "fit_many",
     "loglik",
     "models",
     "newton",
+    "simulate",
 ]
 
 # JAX, pandas and formulaic take a second to import, so each name loads on first use.
@@ -43,6 +46,8 @@ _MODULES = {
     "fit_many": "many",
     "loglik": "models.likelihood",
     "newton": "estimation.newton",
+    "Simulated": "simulating",
+    "simulate": "simulating",
 }
 
 

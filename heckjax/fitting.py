@@ -1,18 +1,17 @@
 """`fit`: from formulas and a data frame to a result, with statuses turned into messages."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import optax
-import pandas as pd
 
 from heckjax import runtime
 from heckjax.errors import BoundaryWarning, CollinearityWarning, ConvergenceWarning, DataError
 from heckjax.estimation.estimators import ML, OLS, TwoStep, estimator_for
-from heckjax.estimation.ml import MLFit, Search
+from heckjax.estimation.ml import Search
 from heckjax.estimation.solution import Solution, solve
 from heckjax.estimation.status import Status
 from heckjax.frames.sample import Sample, prepare
@@ -67,7 +66,9 @@ def fit(
     estimator = estimator_for(method, family, search, optimizer)
     vcov = choose_vcov(vcov, method, weights is not None, cluster is not None)
     survey = SurveyColumns(weights, freq_weights, cluster)
-    sample = prepare(estimator.family, formulas_for(estimator.family, selection, outcome), data, survey)
+    sample = prepare(
+        estimator.family, formulas_for(estimator.family, selection, outcome), data, survey
+    )
     sample, solution, notes = solve_sample(estimator, sample)
     result = assemble(estimator.family, method, search, vcov, sample, solution, notes)
     if result.status != "converged":
@@ -78,13 +79,19 @@ def fit(
 
 def formulas_for(family: Family, selection: str, outcome: str | Sequence[str]) -> dict[str, str]:
     names = [equation.name for equation in family.outcomes]
-    outcomes = list(outcome) if isinstance(outcome, list | tuple) else [outcome] * len(names)
+    outcomes: list[Any] = (
+        list(outcome) if isinstance(outcome, list | tuple) else [outcome] * len(names)
+    )
     if names and len(outcomes) != len(names):
-        raise ValueError(f"the {family.name} model takes {len(names)} outcome formulas, not {len(outcomes)}")
+        raise ValueError(
+            f"the {family.name} model takes {len(names)} outcome formulas, not {len(outcomes)}"
+        )
     return {"selection": selection, **dict(zip(names, outcomes, strict=False))}
 
 
-def solve_sample(estimator: ML | TwoStep | OLS, sample: Sample) -> tuple[Sample, Solution, list[str]]:
+def solve_sample(
+    estimator: ML | TwoStep | OLS, sample: Sample
+) -> tuple[Sample, Solution, list[str]]:
     """Run the engine, dropping collinear columns, and raise if the data allow no estimate."""
     margin = np.inf if len(sample.rows) <= _EXHAUSTIVE_ROWS else 10.0
     walk = isinstance(estimator, ML) and estimator.search == "global"
@@ -96,13 +103,23 @@ def solve_sample(estimator: ML | TwoStep | OLS, sample: Sample) -> tuple[Sample,
             solution: Solution = jax.device_get(runtime.run(solve, static, sample.data, search))
         if solution.fit.status != Status.RANK_DEFICIENT:
             break
-        for name, flags in Layout(estimator.family, sample).split(np.asarray(solution.collinear)).items():
+        for name, flags in (
+            Layout(estimator.family, sample).split(np.asarray(solution.collinear)).items()
+        ):
             if flags.any():
-                terms = [t for t, flag in zip(sample.regressors[name].terms, flags, strict=True) if flag]
+                terms = [
+                    t for t, flag in zip(sample.regressors[name].terms, flags, strict=True) if flag
+                ]
                 if flags.all():
-                    raise DataError(f"The {name} equation's regressors are all zero: {', '.join(terms)}.")
-                among = "" if len(estimator.family.regimes(name)) == 2 else " where the outcome is seen"
-                notes.append(f"Dropped from the {name} equation, as collinear{among}: {', '.join(terms)}.")
+                    raise DataError(
+                        f"The {name} equation's regressors are all zero: {', '.join(terms)}."
+                    )
+                among = (
+                    "" if len(estimator.family.regimes(name)) == 2 else " where the outcome is seen"
+                )
+                notes.append(
+                    f"Dropped from the {name} equation, as collinear{among}: {', '.join(terms)}."
+                )
                 warnings.warn(notes[-1], CollinearityWarning, stacklevel=3)
                 sample = sample.without(name, terms)
     _raise_for_status(Status(int(solution.fit.status)), estimator.family, sample, solution)

@@ -74,7 +74,9 @@ def fit_many(
 
     diagnostics: dict[str, Any] = dict(found.diagnostics or {})
     loglik = diagnostics.pop("loglik", np.full(total, np.nan, dtype))
-    return Fits(table(found.params), table(found.se), loglik, status_names(found.status), diagnostics)
+    return Fits(
+        table(found.params), table(found.se), loglik, status_names(found.status), diagnostics
+    )
 
 
 def _checked(*given: ArrayLike) -> Arrays:

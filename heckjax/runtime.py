@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -37,7 +37,7 @@ def precision(dtype: DTypeLike = np.float64) -> Iterator[None]:
 
 
 def device() -> Any:
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    chosen = jax.config.jax_default_device
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
@@ -45,12 +45,12 @@ def on_cpu() -> bool:
     return bool(device().platform == "cpu")
 
 
-def run(function: Callable[..., Result], static: tuple[Hashable, ...], *arguments: Any) -> Result:
+def run(function: Callable[..., Result], static: tuple[Any, ...], *arguments: Any) -> Result:
     """`function(*static, *arguments)`, compiled once for each value of `static` and each shape."""
     leaves, tree = jax.tree.flatten(arguments)
-    shapes = tuple(jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in leaves)
-    entry = _entry(function, static, tree, shapes, device(), jax.config.jax_enable_x64)  # type: ignore[attr-defined]
-    return entry(*arguments)  # type: ignore[no-any-return]
+    shapes = tuple((x.shape, x.dtype) for x in leaves)
+    entry = _entry(function, static, tree, shapes, device(), jax.config.jax_enable_x64)
+    return entry(*arguments)
 
 
 class _Entry:
@@ -74,11 +74,12 @@ def _entry(*key: Any) -> _Entry:
 
 @lru_cache(maxsize=256)
 def _cached_entry(
-    function: Callable[..., Any], static: tuple[Hashable, ...], tree: Any, shapes: Any,
+    function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: Any,
     device: Any, x64: bool,
 ) -> _Entry:  # fmt: skip
     def compile_() -> Any:
-        lowered = jax.jit(partial(function, *static)).lower(*jax.tree.unflatten(tree, shapes))
+        arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*s) for s in shapes])
+        lowered = jax.jit(partial(function, *static)).lower(*arguments)
         return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
 
     return _Entry(compile_)

@@ -12,8 +12,10 @@ def mroz() -> pd.DataFrame:
     """
     with files(__name__).joinpath("mroz.csv").open() as file:
         data = pd.read_csv(file)
+    # The textbooks' files hold wage and nwifeinc in single precision, and their results follow.
+    earnings = data.wage.astype("float32").astype(float) * data.hours
     return data.assign(
-        nwifeinc=(data.faminc - data.wage * data.hours) / 1000,
+        nwifeinc=((data.faminc - earnings) / 1000).astype("float32").astype(float).round(8),
         kids=(data.kids5 + data.kids618 > 0).astype(int),
         highwage=(data.wage >= 5).astype(float).where(data.lfp == 1),
     )[[*data.columns[:19], "nwifeinc", "wifecoll", "huscoll", "kids", "highwage"]]

@@ -20,12 +20,11 @@ from heckjax.estimation.ols import fit_ols
 from heckjax.estimation.olsen import olsen_problem
 from heckjax.estimation.problem import Plan
 from heckjax.estimation.reporting import Reported, derived_names, interval, report
-from heckjax.estimation.status import Status, first_of, has_estimate
+from heckjax.estimation.status import Status, has_estimate
 from heckjax.estimation.twostep import fit_twostep
 from heckjax.models import Family, Heckman, Linear, Probit
 from heckjax.models.gaussian import Gaussian
 from heckjax.models.likelihood import Data, blocks
-from heckjax.numerics.linalg import matmul
 
 METHODS = ("ml", "twostep", "ols", "probit")
 
@@ -87,7 +86,9 @@ class ML:
         fit = fit_ml(problem, origin, status, Search(walk, not walk), self.optimizer)
         reported = report(self.family, problem.blocks, fit)
         loglik = jnp.where(has_estimate(fit.status), fit.loglik, jnp.nan)
-        return _estimate(self.family, problem.blocks, reported, fit.status, self.level, loglik=loglik)
+        return _estimate(
+            self.family, problem.blocks, reported, fit.status, self.level, loglik=loglik
+        )
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ class TwoStep:
         raw = jnp.where(has_estimate(fit.status), fit.raw_rho, jnp.nan)
         names = (p.name for p in self.family.parameters if p.dependence)
         diagnostics = {f"raw_{name}": raw[i] for i, name in enumerate(names)}
-        return _estimate(self.family, problem.blocks, reported, fit.status, self.level, **diagnostics)
+        return _estimate(
+            self.family, problem.blocks, reported, fit.status, self.level, **diagnostics
+        )
 
 
 @dataclass(frozen=True)

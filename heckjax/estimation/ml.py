@@ -77,7 +77,7 @@ def _climb(
 
     it, finished = maximise(
         problem, start, jnp.ones(len(start), bool), done,
-        limit=200 if optimizer is None else 20_000, exact_below=1e-5, optimizer=optimizer,
+        limit=200 if optimizer is None else 20_000, exact_below=1e-6, optimizer=optimizer,
     )  # fmt: skip
     variances = (it.curvature.whitener[:, axes] ** 2).sum(0)
     status = first_of(
@@ -87,7 +87,9 @@ def _climb(
     )
     arrived = status == Status.CONVERGED
     point = jnp.where(arrived, it.best_point, it.point)
-    return _Climb(point, jnp.where(arrived, it.best_value, it.at.value), it.curvature.whitener, status)
+    return _Climb(
+        point, jnp.where(arrived, it.best_value, it.at.value), it.curvature.whitener, status
+    )
 
 
 def fit_ml(
@@ -103,8 +105,9 @@ def fit_ml(
     if search.walk is not False:
         skip = ~(usable & search.walk)
         found = walk(problem, origin, problem.dependence[0], jnp.asarray(search.margin), skip)
+    identified = jnp.array(True)
     if search.local is not False and isinstance(problem, OlsenProblem):
-        start = twostep_start(problem, start)
+        start, identified = twostep_start(problem, start)
     starts = jnp.concatenate([start[None], found.starts])
 
     def climb(slot: Array, climbs: _Climb) -> _Climb:
@@ -118,7 +121,12 @@ def fit_ml(
         jnp.full(len(starts), Status.NOT_CONVERGED, jnp.int32),
     )
     first = jnp.where(usable & search.local, 0, 1).astype(jnp.int32)
-    climbs = lax.fori_loop(first, found.count + 1, climb, climbs)
+    climbs = lax.fori_loop(first, found.total + 1, climb, climbs)
+
+    # Without a two-step estimate, rho = 0 is an inflection, where Newton's method can stall.
+    stalled = ~identified & (jnp.abs(climbs.point[0, axes]) < 0.01).any() & (first == 0)
+    local = first_of((stalled, Status.NOT_IDENTIFIED), (~stalled, climbs.status[0]))
+    climbs = climbs._replace(status=climbs.status.at[0].set(local))
 
     interior = jnp.where(climbs.status == Status.CONVERGED, climbs.value, -jnp.inf)
     best = jax.tree.map(lambda table: table[jnp.argmax(interior)], climbs)
@@ -146,7 +154,9 @@ def fit_ml(
         jnp.where(none, jnp.nan, jax.vmap(push, out_axes=1)(best.whitener)),
         jnp.where(none, escapes.max(), best.value) + problem.constant,
         status,
-        Maxima(jax.vmap(problem.theta)(climbs.point), climbs.value + problem.constant, climbs.status),
+        Maxima(
+            jax.vmap(problem.theta)(climbs.point), climbs.value + problem.constant, climbs.status
+        ),
         problem.theta(edge),
         escapes.max() + problem.constant,
     )

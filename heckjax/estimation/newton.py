@@ -100,7 +100,8 @@ def maximise(
         step = curvature.solve(score)
         return Iterate(point, at, curvature, step, matmul(score, step), exact)
 
-    def loss(point: Array, **_: Any) -> Array:
+    # Optax's line searches insist that this take every extra argument by name.
+    def loss(point: Array, hessian: Any = None, newton_step: Any = None) -> Array:
         return -problem.derivatives(point).value / problem.size
 
     class Carry(NamedTuple):
@@ -109,7 +110,7 @@ def maximise(
         last: Iterate
         exact: Array
         finished: Array
-        count: Array
+        steps: Array
 
     def body(carry: Carry) -> Carry:
         it = look(carry.point, carry.exact)
@@ -121,10 +122,10 @@ def maximise(
         )  # fmt: skip
         finished = done(it) & jnp.isfinite(it.at.value)
         exact = carry.exact | (it.decrement < exact_below * problem.size)
-        return Carry(it.point + updates, state, it, exact, finished, carry.count + 1)
+        return Carry(it.point + updates, state, it, exact, finished, carry.steps + 1)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(look, start, jnp.array(False)))
     no = jnp.array(False)
     carry = Carry(start, transformation.init(start), blank, no, no, jnp.int32(0))
-    carry = lax.while_loop(lambda c: ~c.finished & (c.count < limit), body, carry)
+    carry = lax.while_loop(lambda c: ~c.finished & (c.steps < limit), body, carry)
     return carry.last, carry.finished

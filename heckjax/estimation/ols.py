@@ -23,7 +23,9 @@ class OLSFit(NamedTuple):
 
 
 def fit_ols(data: Data) -> OLSFit:
-    columns = jnp.column_stack([designs(Linear(), data)["outcome"], observed_outcome(Linear(), data)])
+    columns = jnp.column_stack(
+        [designs(Linear(), data)["outcome"], observed_outcome(Linear(), data)]
+    )
     weights = jnp.where(data.d, data.row_weights, 0)
     _, whitener, independent = whiten(columns, lambda c: weights[:, None] * c)
     n, real = weights.sum(), data.picks["outcome"] >= 0

@@ -147,8 +147,9 @@ class OlsenProblem:
         gaussian = sinh**2 * (pull[:-1] ** 2).sum() / (2 * linear.size)
         gaussian += linear.size * (push * tau - tau**2 / 2 + jnp.log(tau))
         # The Gaussian part is convex in rho and the other is monotone, so ends bound each piece.
-        rise = jnp.maximum(gaussian[1:], gaussian[:-1]) + (k[1:] - 1) * (tied * intercepts).sum()
-        return at.value + matmul(at.score, step) / 2 + rise.max() - gaussian[0]
+        linear_part = (k - 1) * (tied * intercepts).sum()
+        rise = sum(jnp.maximum(part[1:], part[:-1]) for part in (gaussian, linear_part))
+        return at.value + matmul(at.score, step) / 2 + jnp.max(rise) - gaussian[0]
 
 
 def _apply(maps: Array, point: Array) -> Array:
@@ -200,7 +201,7 @@ def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
     signs = np.array([-1, 1], dtype)[:, None, None]
 
     def equation(name: str, place: np.ndarray) -> tuple[Array, Array, Array, Array]:
-        count = matmul(seen[name], counts)
+        count = (seen[name] * counts).sum()
         stretch = jnp.sqrt(count / size)
         loadings, whitener, independent = whiten(
             matmul(bases.lower.mT, selectors[name]).reshape(2 * m, -1),
@@ -224,7 +225,9 @@ def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
         whitener, spread, independent, count = equation(outcome.name, place)
         linears.append(Linear(outcome, place, where["rho" + end].start, whitener, count))
         residual_map += spread
-        collinear = collinear.at[place[:-1]].set(~independent[:-1] & (data.picks[outcome.name] >= 0))
+        collinear = collinear.at[place[:-1]].set(
+            ~independent[:-1] & (data.picks[outcome.name] >= 0)
+        )
         noisy &= independent[-1]
         ridge, start = ridge.at[place].set(count), start.at[place[-1]].set(1)
 

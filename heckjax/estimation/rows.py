@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from heckjax.numerics.linalg import einsum, matmul
+from heckjax.numerics.linalg import matmul
 
 # Past this many stored products the outer-product layout falls out of a CPU's cache.
 _MOST_PRODUCTS = 120_000
@@ -32,9 +32,9 @@ Terms = Callable[[Array], Sums]
 
 def _combine(coefficients: Array, basis: Array) -> Array:
     """coefficients @ basis, unrolled so that it fuses with what follows."""
-    total = coefficients[..., 0, None] * basis[0]
+    total = coefficients[0] * basis[0]
     for j in range(1, len(basis)):
-        total += coefficients[..., j, None] * basis[j]
+        total += coefficients[j] * basis[j]
     return total
 
 
@@ -47,15 +47,19 @@ class Products(NamedTuple):
     @staticmethod
     def of(basis: Array, d: Array, weights: Array) -> "Products":
         i, j = np.tril_indices(len(basis))
-        return Products(basis, basis[i] * basis[j], d, weights)
+        # The barriers stop XLA from recomputing these arrays inside each of their readers.
+        basis = lax.optimization_barrier(basis)
+        return Products(basis, lax.optimization_barrier(basis[i] * basis[j]), d, weights)
 
     def transformed(self, matrices: Array) -> "Products":
-        basis = jnp.where(self.d[None], *(matmul(matrices[r], self.basis) for r in (1, 0)))
-        return Products.of(lax.optimization_barrier(basis), self.d, self.weights)
+        basis = jnp.where(
+            self.d[None], matmul(matrices[1], self.basis), matmul(matrices[0], self.basis)
+        )
+        return Products.of(basis, self.d, self.weights)
 
     def sums(self, coefficients: Array, terms: Terms) -> Sums:
-        index = jnp.where(self.d, *(_combine(coefficients[r], self.basis) for r in (1, 0)))
-        factors = terms(index)
+        unselected, selected = (_combine(u, self.basis) for u in coefficients)
+        factors = terms(jnp.where(self.d, selected, unselected))
         weights = [jnp.where(self.d == r, self.weights, 0) for r in (False, True)]
         i, j = np.indices((len(self.basis),) * 2)
         packed = np.maximum(i, j) * (np.maximum(i, j) + 1) // 2 + np.minimum(i, j)
@@ -76,7 +80,10 @@ class Blocks(NamedTuple):
     weights: Array
 
     def transformed(self, matrices: Array) -> "Blocks":
-        return self._replace(basis=einsum("bij,bjn->bin", matrices[self.regime], self.basis))
+        def in_place(b: Array, basis: Array) -> Array:
+            return basis.at[b].set(matmul(matrices[self.regime[b]], basis[b]))
+
+        return self._replace(basis=lax.fori_loop(0, len(self.basis), in_place, self.basis))
 
     def sums(self, coefficients: Array, terms: Terms) -> Sums:
         def of_block(block: Blocks) -> Sums:
@@ -89,7 +96,9 @@ class Blocks(NamedTuple):
             )
 
         def add(total: Sums, block: Blocks) -> tuple[Sums, None]:
-            return jax.tree.map(lambda t, s: t.at[block.regime].add(s), total, of_block(block)), None
+            return jax.tree.map(
+                lambda t, s: t.at[block.regime].add(s), total, of_block(block)
+            ), None
 
         shapes = jax.eval_shape(of_block, jax.tree.map(lambda a: a[0], self))
         zeros = jax.tree.map(lambda s: jnp.zeros((2, *s.shape), s.dtype), shapes)
@@ -104,7 +113,7 @@ def arrange(columns: Array, used: Array, d: Array, weights: Array, block: int) -
     n, m = columns.shape
     if n * m * (m + 1) // 2 <= _MOST_PRODUCTS:
         keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (weights > 0)[None]
-        return Products.of(lax.optimization_barrier(jnp.where(keep, columns.T, 0)), d, weights)
+        return Products.of(jnp.where(keep, columns.T, 0), d, weights)
     block = min(block, -(-n // 64) * 16)
     count = -(-n // block) + 1
     # Unselected rows fill the slots from the front and selected rows from the back. The spare
@@ -116,9 +125,12 @@ def arrange(columns: Array, used: Array, d: Array, weights: Array, block: int) -
     source = source.reshape(count, block)
     regime = (jnp.arange(count, dtype=jnp.int32) * block >= n - selected[-1]).astype(jnp.int32)
     weights = weights.at[source].get(mode="fill", fill_value=0)
-    keep = used[regime][:, :, None] & (weights > 0)[:, None, :]
-    basis = columns.at[source].get(mode="clip").transpose(0, 2, 1)
-    return Blocks(jnp.where(keep, basis, 0), regime, weights)
+
+    def gather(block: Blocks) -> Array:
+        keep = used[block.regime][:, None] & (block.weights > 0)[None]
+        return jnp.where(keep, columns.at[block.basis].get(mode="clip").T, 0)
+
+    return Blocks(lax.map(gather, Blocks(source, regime, weights)), regime, weights)
 
 
 def in_float32(rows: Rows) -> Rows:

@@ -19,12 +19,7 @@ from heckjax.estimation.problem import Problem
 from heckjax.numerics.linalg import matmul
 
 MOST_MAXIMA = 6
-STRIDE = 0.5
-GROWTH = 0.1
-KAPPA = 0.2
-DIP = 0.4
 _SHORTEST = 1 / 8
-_FRACTIONS = np.linspace(0, 1, 9)
 
 
 def reach(dtype: np.dtype) -> float:
@@ -47,7 +42,7 @@ class Findings(NamedTuple):
     """A point near each maximum."""
     floors: Array
     """A lower bound on each maximum."""
-    count: Array
+    total: Array
     edge: Array
     """The point at the higher end, among those that the profile rises toward."""
     edge_value: Array
@@ -81,10 +76,10 @@ class _Walk(NamedTuple):
 
 
 def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Array) -> Findings:
-    """Walk out from `origin` both ways, until nothing further can come within `margin` of the best."""
+    """Walk out both ways, until nothing further can come within `margin` of the best."""
     first = node_at(problem, origin, axis)
     dtype = first.point.dtype
-    end, fractions = reach(dtype), _FRACTIONS.astype(dtype)
+    end, fractions = reach(dtype), jnp.linspace(0, 1, 25, dtype=dtype)
     # Where the Mills ratio is collinear with X, a = 0 is stationary whatever the data, and
     # rounding must not turn that inflection into a maximum.
     noise = 1e-6 * jnp.sqrt(problem.size)
@@ -95,12 +90,16 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         # The slope's error is of the order of the decrement, and only its sign is at stake.
         node = node_at(problem, it, axis)
         scale = jnp.abs(node.slope) + 0.1 * jnp.abs(node.curvature)
-        return it.decrement < KAPPA * scale + 1e-9
+        last = jnp.abs(it.point[axis]) > end - 1e-3
+        return it.decrement < jnp.where(last, 1e-4, 0.2) * scale + 1e-9
 
     def advance(sign: Array, state: _Walk) -> _Walk:
         last, found = state.last, state.found
         distance = jnp.abs(last.point[axis])
-        width = sign * jnp.minimum(state.stride * (STRIDE + GROWTH * distance), end - distance)
+        # Shallow maxima hide on the long climb to a boundary. On the way down they cannot be best.
+        careful = (sign * last.slope > 0) | (found.floors.max() - margin == -jnp.inf)
+        full = jnp.where(careful & (distance > 0.75), 0.25, 0.5 + 0.1 * distance)
+        width = sign * jnp.minimum(state.stride * full, end - distance)
         start = predict(last, axis, last.point[axis] + width)
         it, finished = maximise(problem, start, inner(problem), settled, limit=30)
         node = node_at(problem, it, axis)
@@ -110,7 +109,7 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         between = _hermite(fractions, slopes, rates)
         rising = between > 0
         # A slope that sags toward zero inside the cell may hide a maximum and a minimum.
-        sags = (between * jnp.sign(slopes[0])).min() < DIP * jnp.minimum(*map(jnp.abs, slopes))
+        sags = (between * jnp.sign(slopes[0])).min() < 0.6 * jnp.minimum(*map(jnp.abs, slopes))
         turns = (rising[1:] != rising[:-1]).sum()
         doubtful = jnp.where(rising[0] == rising[-1], sags, turns > 1) | ~finished
         retry = doubtful & (state.stride > _SHORTEST)
@@ -118,17 +117,20 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         peak = ~retry & finished & (slopes[0] > 0) & (slopes[1] <= 0)
         fall = between[:-1] - between[1:]
         fraction = jnp.clip(between[:-1] / jnp.where(fall > 0, fall, 1e-20), 0, 1).mean()
-        top = _hermite(fraction, (last.point, node.point), (width * last.tangent, width * node.tangent))
+        top = _hermite(
+            fraction, (last.point, node.point), (width * last.tangent, width * node.tangent)
+        )
 
-        # The gap left to the boundary shrinks like exp(-a), and so equals the slope.
         at_end = ~retry & (~finished | (jnp.abs(node.point[axis]) > end - 1e-3))
-        edge_value = jnp.where(at_end & (slopes[1] > 0), node.value + slopes[1], -jnp.inf)
+        # The gap left to the boundary decays exponentially, at a rate a little under one.
+        gap = slopes[1] / jnp.clip(-node.curvature / slopes[1], 0.7, 1)
+        edge_value = jnp.where(at_end & (slopes[1] > 0), node.value + gap, -jnp.inf)
         higher = edge_value > found.edge_value
-        slot = peak & (jnp.arange(MOST_MAXIMA) == found.count)
+        slot = peak & (jnp.arange(MOST_MAXIMA) == found.total)
         found = Findings(
             jnp.where(slot[:, None], top[None], found.starts),
             jnp.where(slot, jnp.maximum(last.value, node.value), found.floors),
-            jnp.minimum(found.count + peak, MOST_MAXIMA),
+            jnp.minimum(found.total + peak, MOST_MAXIMA),
             jnp.where(higher, node.point, found.edge),
             jnp.where(higher, edge_value, found.edge_value),
         )

@@ -65,13 +65,14 @@ def _point(probit: Array, linear: Linear, step: _Regression, largest_rho: float)
     return point.at[linear.axis].set(jnp.arctanh(jnp.clip(step.raw_rho, -largest_rho, largest_rho)))
 
 
-def twostep_start(problem: OlsenProblem, probit: Array) -> Array:
-    """The two-step estimate as a starting point for ML."""
+def twostep_start(problem: OlsenProblem, probit: Array) -> tuple[Array, Array]:
+    """The two-step estimate as a starting point for ML, and whether it exists."""
     sums = _mills_sums(problem, problem.rough_rows or problem.rows, probit)
-    point = probit
+    point, identified = probit, jnp.array(True)
     for linear in problem.linears:
-        point = _point(point, linear, _regress(problem, linear, sums), 0.99)
-    return point
+        step = _regress(problem, linear, sums)
+        point, identified = _point(point, linear, step, 0.99), identified & step.identified
+    return point, identified
 
 
 def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStepFit:

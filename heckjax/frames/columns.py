@@ -83,7 +83,13 @@ def holds_numbers(whole: pd.Series, rows: NDArray[np.intp], free_text: bool) -> 
     if isinstance(whole.dtype, pd.CategoricalDtype):
         return False
     used = whole.iloc[rows].dropna()
-    if pd.api.types.infer_dtype(used) in ("integer", "floating", "mixed-integer-float", "boolean", "decimal"):
+    if pd.api.types.infer_dtype(used) in (
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "boolean",
+        "decimal",
+    ):
         return True
     if free_text:
         return False

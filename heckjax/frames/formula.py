@@ -84,20 +84,31 @@ def _with_powers(text: str) -> str:
         word, kind = token.token, token.kind.value if token.kind else ""
         if kind == "python":
             word = re.sub(r"""(`[^`]*`|"[^"]*"|'[^']*')|\^""", lambda m: m[1] or "**", word)
-            word = f"{{{word}}}" if text[(token.source_start or 1) - 1] == "{" else word
+            word = f"{{{word}}}"
         elif kind == "name" and not word.isidentifier():
             word = word if word == "." else f"`{word}`"
         if word == ".":
             raise SyntaxError("'.' is not supported, so name the columns")
         if len(tokens) > 1 and tokens[-1] in ("^", "**") and kinds[-2] in ("name", "python"):
-            word, kind = f"I({tokens[-2].strip('{}')}**{word})", "python"
+            word, kind = f"I(({tokens[-2].strip('{}')})**{word})", "python"
             del tokens[-2:], kinds[-2:]
         elif len(tokens) > 1 and tokens[-1] in ("^", "**") and tokens[-2] == ")":
             start = len(tokens) - tokens[::-1].index("(")
-            if len({t for t, k in zip(tokens[start:], kinds[start:], strict=True) if k in ("name", "python")}) < 2:
+            if (
+                len(
+                    {
+                        t
+                        for t, k in zip(tokens[start:], kinds[start:], strict=True)
+                        if k in ("name", "python")
+                    }
+                )
+                < 2
+            ):
                 raise SyntaxError(f"for a power, write I(({''.join(tokens[start:-1])}**{word})")
         elif len(tokens) > 1 and tokens[-1] in (":", "*") and tokens[-2] == word:
-            raise SyntaxError(f"{word}{tokens[-1]}{word} is just {word}; write I({word}**2)")
+            raise SyntaxError(
+                f"{word}{tokens[-1]}{word} is just {word}; write I({word.strip('{}')}**2)"
+            )
         tokens.append(word)
         kinds.append(kind)
     return " ".join(tokens)
@@ -184,7 +195,9 @@ class _Columns(PandasMaterializer):
     INTERFACE_EXPLICIT_OVERRIDES = False
 
     def _is_categorical(self, values: Any) -> bool:
-        return pd.api.types.is_string_dtype(getattr(values, "dtype", None)) or super()._is_categorical(values)
+        return pd.api.types.is_string_dtype(
+            getattr(values, "dtype", None)
+        ) or super()._is_categorical(values)
 
     def _build_model_matrix(self, spec: Any, drop_rows: Any) -> Any:
         for term in spec.formula:
@@ -271,7 +284,8 @@ class Regressors:
                 if strict and unseen.any():
                     raise DataError(
                         f"{name} has categories that the fit has not seen: "
-                        f"{examples(values[unseen].unique())}. It knows {examples(state['categories'])}."
+                        f"{examples(values[unseen].unique())}. "
+                        f"It knows {examples(state['categories'])}."
                     )
                 design[rows[unseen]] = np.nan
         design[np.isinf(design)] = np.nan
@@ -288,10 +302,13 @@ def learn(
     spec, columns = matrix.model_spec, list(matrix)
     if not 0 < len(columns) <= MOST_COLUMNS:
         raise DataError(
-            f"'{expression.text}' gives {len(columns):,} columns; it may give 1 to {MOST_COLUMNS:,}."
+            f"'{expression.text}' gives {len(columns):,} columns, not 1 to {MOST_COLUMNS:,}."
         )
     for name, (_, state) in spec.encoder_state.items():
-        if "categories" in state and not pd.Series(factors[name].__wrapped__).isin(state["categories"]).all():
+        if (
+            "categories" in state
+            and not pd.Series(factors[name].__wrapped__).isin(state["categories"]).all()
+        ):
             raise DataError(f"{name} is missing, or outside its stated levels, on some rows.")
     for term, values in zip(spec.column_names, columns, strict=True):
         check_finite(values, f"The term {term}", frame.index[rows])

@@ -72,7 +72,8 @@ def prepare(
     if not len(frame):
         raise DataError("The data have no rows.")
 
-    keep, dropped = np.ones(len(frame), bool), {}
+    keep = np.ones(len(frame), bool)
+    dropped: dict[str, int] = {}
 
     def require(present: NDArray[np.bool_], reason: str) -> None:
         if count := int((keep & ~present).sum()):
@@ -116,7 +117,9 @@ def prepare(
     return Sample(frame, rows, responses, regressors, packed, design, dropped)
 
 
-def _check_selection(d: NDArray[np.bool_], name: str, dropped: Mapping[str, int], both: bool) -> None:
+def _check_selection(
+    d: NDArray[np.bool_], name: str, dropped: Mapping[str, int], both: bool
+) -> None:
     after = f" after dropping {describe_dropped(dropped)}" if dropped else ""
     if not len(d):
         raise DataError(f"No rows are left{after}.")

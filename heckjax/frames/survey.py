@@ -35,7 +35,9 @@ class SurveyColumns:
         for name in filter(None, (self.weights, self.freq_weights)):
             values = as_numbers(frame[name], f"The weight {name!r}")
             if (bad := (values < 0) | np.isinf(values)).any():
-                raise DataError(f"The weight {name!r} is negative or infinite: {examples(values[bad])}.")
+                raise DataError(
+                    f"The weight {name!r} is negative or infinite: {examples(values[bad])}."
+                )
             if name == self.freq_weights and (bad := values % 1 > 0).any():
                 raise DataError(
                     f"The frequency weight {name!r} must hold whole numbers, not "
@@ -53,7 +55,7 @@ class SurveyColumns:
             clusters = pd.factorize(frame[self.cluster].iloc[rows])[0]
             if not clusters.any():
                 raise DataError(f"The cluster variable {self.cluster!r} has only one value.")
-        scale = float((sampling * frequency).mean())
+        scale = float(np.average(sampling, weights=frequency))
         return Survey(self, sampling * frequency / scale, scale, frequency, clusters)
 
 
@@ -61,7 +63,7 @@ class SurveyColumns:
 class Survey:
     columns: SurveyColumns
     weights: NDArray[np.float64]
-    """Sampling times frequency weights, over `scale`. The engine's tolerances assume mean one."""
+    """Frequency weights, times sampling weights divided by their mean, which is `scale`."""
     scale: float
     frequency: NDArray[np.float64]
     clusters: NDArray[np.intp] | None

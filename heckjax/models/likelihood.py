@@ -29,7 +29,7 @@ class Data(NamedTuple):
     def of(X: Array, Z: Array, D: Array, y: Array) -> "Data":
         order = jnp.arange(Z.shape[1] + X.shape[1])
         picks = {"selection": order[: Z.shape[1]], "outcome": order[Z.shape[1] :]}
-        return Data(jnp.concatenate([Z, X], axis=1), picks, D != 0, y)
+        return Data(jnp.concatenate([Z, X], axis=1), picks, D.astype(bool), y)
 
     @property
     def row_weights(self) -> Array:

@@ -30,7 +30,9 @@ def _at_full_precision(product: Callable[..., Array], *operands: Array) -> Array
     # makes its matrix-vector product nine times slower.
     if jnp.result_type(*operands) == jnp.float64:
         return product(*operands)
-    return lax.platform_dependent(*operands, cpu=product, default=partial(product, precision="highest"))
+    return lax.platform_dependent(
+        *operands, cpu=product, default=partial(product, precision="highest")
+    )
 
 
 def matmul(a: Array, b: Array) -> Array:

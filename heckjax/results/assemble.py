@@ -32,11 +32,13 @@ def assemble(
     maxima = pd.DataFrame(columns=["loglik", *dependence, "local"])
 
     if isinstance(found, TwoStepFit):
-        cov = np.asarray(solution.reported.cov)[np.ix_(places, places)] / scale
+        cov = np.asarray(solution.reported.cov)[np.ix_(places, places)]
         raw_rho = dict(zip(dependence, found.raw_rho.tolist(), strict=True))
     else:
         loglik = float(found.loglik) * scale * blank
-        theta_cov = covariance(vcov, family, sample, theta, np.asarray(found.root)[layout.real] * blank)
+        theta_cov = covariance(
+            vcov, family, sample, theta, np.asarray(found.root)[layout.real] * blank
+        )
         jacobian = np.asarray(solution.reported.jacobian)[np.ix_(places, layout.real)]
         cov = jacobian @ theta_cov @ jacobian.T
     table = pd.DataFrame(cov, index, index)
@@ -51,7 +53,10 @@ def assemble(
         maxima = _maxima(layout, found, dependence)
         if status in (Status.BOUNDARY, Status.BOUNDARY_HIGHER):
             edge = layout.natural_table(np.asarray(found.boundary_theta)[None]).iloc[0]
-            boundary = {**edge[dependence].to_dict(), "loglik": float(found.boundary_loglik) * scale}
+            boundary = {
+                **edge[dependence].to_dict(),
+                "loglik": float(found.boundary_loglik) * scale,
+            }
         tests["wald_rho"] = rho = wald_of(dependence)
         at = np.searchsorted(layout.real, [layout.places[name][0] for name in dependence])
         tests["wald_atanh_rho"] = wald(
@@ -77,23 +82,27 @@ def _maxima(layout: Layout, found: MLFit, dependence: list[str]) -> pd.DataFrame
     distinct: list[int] = []
     for slot in np.flatnonzero(np.asarray(found.maxima.status) == Status.CONVERGED):
         if not any(np.abs(where[slot] - where[other]).max() < 1e-3 for other in distinct):
-            distinct.append(slot)
+            distinct.append(int(slot))
     order = np.array(sorted(distinct, key=lambda slot: -loglik[slot]), int)
     parts = layout.split(theta[order])
     natural = {p.name: p.natural(parts[p.name][:, 0]) for p in layout.family.parameters}
     first = {"loglik": loglik[order] * layout.sample.survey.scale}
-    return pd.DataFrame(first | {name: natural[name] for name in dependence} | natural | {"local": order == 0})
+    return pd.DataFrame(
+        first | {name: natural[name] for name in dependence} | natural | {"local": order == 0}
+    )
 
 
 def _status_notes(
     status: Status, boundary: Mapping[str, float] | None, raw_rho: Mapping[str, float]
 ) -> Iterator[str]:
     if boundary:
-        where = ", ".join(f"{name} = {value:.4g}" for name, value in boundary.items() if name != "loglik")
+        where = ", ".join(
+            f"{name} = {value:.4g}" for name, value in boundary.items() if name != "loglik"
+        )
         if status == Status.BOUNDARY:
             yield (
                 f"No interior maximum was found: the likelihood rises all the way to {where}. The "
-                "values shown are that limit. They are not ML estimates, and have no standard errors."
+                "values shown are that limit. They are not estimates, and have no standard errors."
             )
         else:
             yield (
@@ -117,6 +126,6 @@ def _exclusion_notes(family: Family, sample: Sample) -> Iterator[str]:
     for outcome in family.outcomes:
         if selection <= set(sample.regressors[outcome.name].variables):
             yield (
-                f"There is no exclusion restriction: every selection variable is in the {outcome.name} "
-                "equation too, so the correction rests on functional form alone."
+                f"There is no exclusion restriction: every selection variable is in the "
+                f"{outcome.name} equation too, so the correction rests on functional form alone."
             )

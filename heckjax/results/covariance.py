@@ -36,9 +36,11 @@ def choose_vcov(vcov: str | None, method: str, weights: bool, cluster: bool) -> 
     return vcov or valid[0]
 
 
-def scores_by_index(family: Family, sample: Sample, theta: Mapping[str, Floats]) -> dict[str, Floats]:
+def scores_by_index(
+    family: Family, sample: Sample, theta: Mapping[str, Floats]
+) -> dict[str, Floats]:
     index = {name: sample.design(name) @ theta[name] for name in family.equations}
-    return rowwise(index_scores, (family,), index, sample.d, sample.y)  # type: ignore[no-any-return]
+    return rowwise(index_scores, (family,), index, sample.d, sample.y)
 
 
 def meat(survey: Survey, scores: list[tuple[Floats, Floats]], basis: Floats) -> Floats:
@@ -65,9 +67,9 @@ def covariance(
     Working between the two roots keeps every matrix near the identity, whatever the units.
     """
     if vcov == "oim" or not np.isfinite(root).all():
-        return root @ root.T / sample.survey.scale
+        return root @ root.T
     by_index = scores_by_index(family, sample, theta)
     middle = meat(sample.survey, [(by_index[e], sample.design(e)) for e in family.equations], root)
     if vcov == "opg":
-        middle = np.linalg.pinv(middle, hermitian=True) / sample.survey.scale**2
+        middle = np.linalg.pinv(middle, hermitian=True)
     return root @ middle @ root.T

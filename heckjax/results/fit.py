@@ -86,9 +86,13 @@ class Fit:
         """
         kinds = self.family.predictions()
         if kind not in kinds:
-            raise ValueError(f"kind must be one of {', '.join(kinds)}.{did_you_mean(str(kind), kinds)}")
+            raise ValueError(
+                f"kind must be one of {', '.join(kinds)}.{did_you_mean(str(kind), kinds)}"
+            )
         equations = equations_behind(self.family, kind)
-        regressors = {e: self.sample.regressors[e] for e in equations if e in self.sample.regressors}
+        regressors = {
+            e: self.sample.regressors[e] for e in equations if e in self.sample.regressors
+        }
         frame = self.sample.frame
         if data is not None:
             frame = take(data, (v for r in regressors.values() for v in r.expression.variables))

@@ -21,7 +21,8 @@ class Layout:
             for name in family.equations
         }
         self.places = {
-            name: padded[name].start + np.arange(len(labels)) for name, labels in self.labels.items()
+            name: padded[name].start + np.arange(len(labels))
+            for name, labels in self.labels.items()
         }
         self.width = padded[family.equations[-1]].stop
         self.real = np.concatenate(list(self.places.values()))
@@ -45,5 +46,7 @@ class Layout:
         parts = self.split(thetas)
         columns = {p.name: p.natural(parts[p.name][:, 0]) for p in self.family.parameters}
         for name in filter(self.sample.regressors.__contains__, self.shown):
-            columns |= {":".join(l): c for l, c in zip(self.labels[name], parts[name].T, strict=True)}
+            columns |= {
+                ":".join(key): c for key, c in zip(self.labels[name], parts[name].T, strict=True)
+            }
         return pd.DataFrame(columns)

@@ -22,13 +22,17 @@ def profile_table(fit: "Fit", values: ArrayLike | None) -> pd.DataFrame:
         raise ValueError(f"a fit by method={fit.method!r} has no rho to profile")
     parameter = dependence[0]
     with np.errstate(all="ignore"):
-        wanted = np.arange(-50, 51) / 10 if values is None else parameter.link(np.ravel(values) * 1.0)
+        wanted = (
+            np.arange(-50, 51) / 10 if values is None else parameter.link(np.ravel(values) * 1.0)
+        )
     if not (len(wanted) and np.isfinite(wanted).all()):
         raise ValueError(
             f"{parameter.name} must lie strictly between {parameter.low:g} and {parameter.high:g}"
         )
     # Each point starts from its neighbour, so walk out from zero with no long strides.
-    stones = np.union1d(wanted, np.arange(np.ceil(2 * min(wanted.min(), 0)), 2 * max(wanted.max(), 0)) / 2)
+    stones = np.union1d(
+        wanted, np.arange(np.ceil(2 * min(wanted.min(), 0)), 2 * max(wanted.max(), 0)) / 2
+    )
     path = np.r_[stones[stones >= 0], stones[stones < 0][::-1]]
     grid = np.pad(path, (0, -len(path) % 16), mode="edge")
     static = (fit.family, plan_for_one(len(fit.sample.data.d)), parameter.name)

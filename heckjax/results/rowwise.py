@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 
 
 def rowwise(function: Callable[..., Any], static: tuple[Hashable, ...], *rows: Any) -> Any:
-    """`function(*static, *rows)` in pieces of two fixed lengths, so that it compiles twice at most."""
+    """`function(*static, *rows)` in pieces of two fixed lengths, to compile twice at most."""
     total = len(jax.tree.leaves(rows)[0])
     size = 4096 if total <= 65_536 else 32_768
 
@@ -34,7 +34,7 @@ def prediction(family: Family, kind: str, index: Index) -> Array:
 
 def index_scores(family: Family, index: Index, d: Array, y: Array) -> Index:
     """Each row's derivative of its log-density in each index."""
-    return jax.grad(lambda index: family.logpdf(index, d, y).sum())(index)  # type: ignore[no-any-return]
+    return jax.grad(lambda index: family.logpdf(index, d, y).sum())(index)
 
 
 def equations_behind(family: Family, kind: str) -> list[str]:

@@ -25,7 +25,10 @@ def sample_facts(sample: Sample) -> list[tuple[str, str]]:
     facts.append(("Observations", f"{total:,} ({selected:,} selected, {total - selected:,} not)"))
     if sample.dropped:
         facts.append(("Rows dropped", describe_dropped(sample.dropped)))
-    weights = {"Sampling weights": survey.columns.weights, "Frequency weights": survey.columns.freq_weights}
+    weights = {
+        "Sampling weights": survey.columns.weights,
+        "Frequency weights": survey.columns.freq_weights,
+    }
     return facts + [(title, name) for title, name in weights.items() if name]
 
 
@@ -48,7 +51,12 @@ def fit_summary(fit: "Fit", level: float) -> Text:
         "conf_low": (f"[{100 * level:g}% conf.", "#.5g"),
         "conf_high": ("interval]", "#.5g"),
     }
-    lines = [f"{fit.family.name} model, {_METHOD_NAMES[fit.method]}", "", *aligned(facts, left=2), ""]
+    lines = [
+        f"{fit.family.name} model, {_METHOD_NAMES[fit.method]}",
+        "",
+        *aligned(facts, left=2),
+        "",
+    ]
     if len(fit.maxima) > 1:
         lines += [*_maxima(fit), ""]
     lines += parameter_table(fit.tidy(level), columns)
@@ -59,7 +67,7 @@ def fit_summary(fit: "Fit", level: float) -> Text:
 def _maxima(fit: "Fit") -> list[str]:
     names = [p.name for p in fit.family.parameters if p.dependence]
     rows = [["", "log-likelihood", *names]]
-    for rank, record in enumerate(fit.maxima.to_dict("records")):
+    for record in fit.maxima.to_dict("records"):
         rows.append(["", f"{record['loglik']:.4f}", *(f"{record[name]:.4f}" for name in names)])
     lines = aligned(rows)
     lines[1] += "  reported"

@@ -16,8 +16,9 @@ from heckjax.models.likelihood import Data
 
 # A CPU's batch stays in cache, and is long enough to hide the cost of a call. An accelerator's
 # is as wide as about 4 GB of working memory allows.
-_BATCH_BYTES = {True: 4 << 20, False: 256 << 20}
+_BATCH_BYTES = {True: 8 << 20, False: 256 << 20}
 _MOST_IN_A_BATCH = {True: 256, False: 32_768}
+KEY_IMPL = "threefry2x32"
 
 
 class Arrays(NamedTuple):
@@ -70,7 +71,7 @@ def batch_size(rows: int, columns: int) -> int:
 
 
 def over_batch(one: Callable[[Any], Any], cpu: bool, batch: Any, count: Array) -> Any:
-    """Map over the first `count` items. A CPU takes them in turn, so that none waits for another."""
+    """Map over the first `count` items. A CPU takes them in turn, so none waits for another."""
     if not cpu:
         return jax.vmap(one)(batch)
     size, item = len(jax.tree.leaves(batch)[0]), jax.jit(one)
@@ -100,11 +101,17 @@ def estimate_batch(
         if D.dtype != bool:
             weights = jnp.where((D == 0) | (D == 1), 1, jnp.nan).astype(y.dtype)
         data = Data(columns, picks, D != 0, y, weights)
-        differs = (columns[:, sharing.source] != X) & (data.d[:, None] & (sharing.source < Z.shape[1])[None])
-        estimate = estimator(jax.random.wrap_key_data(key, impl="threefry2x32"), data, plan)
-        return estimate._replace(status=jnp.asarray(estimate.status, jnp.int32)), ~differs.any()
+        differs = jnp.zeros_like(data.d)
+        for j, source in enumerate(picks["outcome"]):
+            differs |= (source < Z.shape[1]) & (
+                X[:, j] != Z[:, jnp.minimum(source, Z.shape[1] - 1)]
+            )
+        estimate = estimator(jax.random.wrap_key_data(key, impl=KEY_IMPL), data, plan)
+        return estimate._replace(status=jnp.asarray(estimate.status, jnp.int32)), ~(
+            differs & data.d
+        ).any()
 
-    return over_batch(one, cpu, (keys, batch), count)  # type: ignore[no-any-return]
+    return over_batch(one, cpu, (keys, batch), count)
 
 
 def fit_batch(
@@ -115,10 +122,10 @@ def fit_batch(
     def attempt(sharing: Sharing) -> tuple[Estimate, NDArray[np.bool_]]:
         static = (estimator, runtime.on_cpu())
         found = runtime.run(estimate_batch, static, keys, batch, sharing, np.int32(count))
-        return jax.tree.map(lambda x: np.asarray(x)[:count], found)  # type: ignore[no-any-return]
+        return jax.tree.map(lambda x: np.asarray(x)[:count], found)
 
     estimate, held = attempt(sharing)
     if held.all():
         return estimate
     plain, _ = attempt(Sharing.of(np.zeros((batch.X.shape[2], batch.Z.shape[2]), bool)))
-    return jax.tree.map(lambda a, b: np.where(held, a.T, b.T).T, estimate, plain)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda a, b: np.where(held, a.T, b.T).T, estimate, plain)

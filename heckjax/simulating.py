@@ -1,0 +1,80 @@
+"""`simulate`: data sets from the Heckman model, with the truth known."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from heckjax import runtime
+from heckjax.errors import DataError
+from heckjax.simulation.batching import batch_size
+from heckjax.simulation.designs import check_count, heckman_design
+from heckjax.simulation.drawing import cell_key, draw_batch
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_BYTES = 16 << 30
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """Data sets along axis 0. It unpacks as X, Z, D, y, so `fit_many(*simulated)` fits them."""
+
+    X: NDArray[np.floating]
+    Z: NDArray[np.floating]
+    D: NDArray[np.bool_]
+    y: NDArray[np.floating]
+    """NaN where D is false."""
+    truth: NDArray[np.floating]
+    """beta, gamma, sigma and rho, like a row of `Fits.params`."""
+    terms: Mapping[str, Sequence[str]]
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return iter((self.X, self.Z, self.D, self.y))
+
+    def frame(self, dataset: int = 0) -> "pd.DataFrame":
+        """One data set for `fit`, with columns d, y, x1, ..., z1, ..."""
+        return as_frame(self.terms, *(array[dataset] for array in self))
+
+
+def as_frame(terms: Mapping[str, Sequence[str]], X: Any, Z: Any, D: Any, y: Any) -> "pd.DataFrame":
+    import pandas as pd  # the array interface does without it
+
+    columns = {"d": np.asarray(D, int), "y": y}
+    columns |= zip(terms["outcome"], X.T, strict=True)
+    columns |= zip(terms["selection"], Z.T, strict=True)
+    return pd.DataFrame(columns).drop(columns="Intercept", errors="ignore")
+
+
+def simulate(
+    n: int = 1000, datasets: int = 1, *, seed: int = 0, dtype: DTypeLike = "float64", **design: Any
+) -> Simulated:
+    """Draw `datasets` data sets of `n` rows each.
+
+    `design` takes beta, gamma, sigma, rho, share, exclusion, correlation, regressors and errors;
+    see docs/simulation.md. Data set i depends on the seed, the design and i alone.
+    """
+    chosen, dtype = heckman_design(n, **design), runtime.float_type(dtype)
+    values, datasets = chosen.values, check_count("datasets", datasets, 1, 2**32 - 1)
+    n, kx, kz = values["n"], len(values["beta"]), len(values["gamma"])
+    if (needed := datasets * n * (kx + kz + 1) * dtype.itemsize) > _MOST_BYTES:
+        raise DataError(
+            f"These data sets would take {needed / 2**30:,.0f} GB, and the limit is "
+            f"{_MOST_BYTES >> 30} GB. A study draws and fits any number in bounded memory."
+        )
+    key, size = cell_key(check_count("seed", seed, 0, 2**63), values), batch_size(n, kx + kz)
+    shapes = [((kx,), dtype), ((kz,), dtype), ((), np.dtype(bool)), ((), dtype)]
+    X, Z, D, y = (np.empty((datasets, n, *shape), kind) for shape, kind in shapes)
+
+    def fill(first: int) -> None:
+        count = min(size, datasets - first)
+        drawn, _ = draw_batch(chosen, key, first, size, count)
+        for whole, part in zip((X, Z, D, y), drawn, strict=False):
+            whole[first : first + count] = np.asarray(part)[:count]
+
+    list(runtime.in_parallel(fill, range(0, datasets, size), dtype))
+    truth = np.r_[values["beta"], values["gamma"], values["sigma"], values["rho"]]
+    return Simulated(X, Z, D, y, truth, chosen.terms or {})

@@ -1,0 +1,59 @@
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import DATA
+from numpy.testing import assert_allclose
+from scipy import special
+
+import heckjax as hj
+from heckjax.numerics import linalg, normal
+
+TAILS = pd.DataFrame(json.loads((DATA / "hard" / "tails.json").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rtol", "atol"), [("float64", 2e-13, 1e-305), ("float32", 1e-5, 1e-35)]
+)
+def test_loglik_is_right_in_the_tails_to_second_order(x64, dtype, rtol, atol):
+    def log_cdf(x):
+        one = jnp.ones((1, 1), dtype)
+        theta = jnp.zeros(4, dtype).at[1].set(-x)
+        return hj.loglik(theta, one, one, jnp.zeros(1), one[0])
+
+    x = jnp.asarray(TAILS.x, dtype)
+    orders = [log_cdf, jax.grad(log_cdf), jax.grad(jax.grad(log_cdf))]
+    for function, column in zip(orders, ["log_cdf", "mills", "mills_derivative"], strict=True):
+        found = jax.jit(jax.vmap(function))(x)
+        assert found.dtype == dtype
+        assert_allclose(found, TAILS[column], rtol=rtol, atol=atol)
+
+
+def test_log_cdf_agrees_with_scipy_between_the_tabulated_points(x64):
+    x = np.r_[
+        np.random.default_rng(0).normal(0, 6, 10_000), -np.logspace(1, 150, 100), np.inf, -np.inf
+    ]
+    assert_allclose(normal.log_cdf(x), special.log_ndtr(x), rtol=2e-13)
+
+
+def test_factor_is_cholesky_and_repairs_an_indefinite_matrix(x64):
+    root = np.random.default_rng(0).normal(size=(6, 6)) * np.logspace(-6, 6, 6)
+    a = root.T @ root
+    found = linalg.factor(jnp.asarray(a))
+    assert_allclose(found.lower, np.linalg.cholesky(a), rtol=1e-9)
+    assert_allclose(found.inverse(), np.linalg.inv(a), rtol=1e-7)
+    repaired = linalg.factor(jnp.array([[1.0, 2.0], [2.0, 1.0]]))
+    assert repaired.pivots.tolist() == [1, -3]
+    assert (np.linalg.eigvalsh(repaired.inverse()) > 0).all()
+
+
+def test_whiten_keeps_a_cubic_in_the_year_and_drops_a_rounded_sum(x64):
+    rng = np.random.default_rng(0)
+    year, (a, b) = rng.uniform(1990, 2020, 500), rng.normal(size=(2, 500))
+    columns = np.c_[year**0, year, year**2, year**3, a, b, (a + b).astype("float32")]
+    whitened, _, independent = linalg.whiten(jnp.asarray(columns), lambda c: c)
+    assert independent.tolist() == [True] * 6 + [False]
+    assert_allclose(whitened.T @ whitened, np.diag(independent), atol=1e-9)
