@@ -10,6 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+# Compile times are real ones, and peak memory includes the compiler's.
+os.environ.setdefault("HECKJAX_CACHE", "off")
+
 
 def pin(cores):
     """Confine this process, and the programs it starts. Call it before JAX starts its threads."""

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import log_ndtr
 
-GRID = np.r_[np.arange(0, 4, 0.04), np.arange(4, 10.01, 0.08)]
+# Maxima count up to atanh(rho) = 10. The grid goes on to pin down the boundary's value.
+GRID = np.r_[np.arange(0, 4, 0.04), np.arange(4, 10, 0.08), np.arange(10, 14, 0.25)]
 
 
 def _terms(psi, a, X, Z, D, y):
@@ -38,7 +39,7 @@ def _maximise(psi, a, data):
         moved = active[better]
         psi[moved], value[moved], slope[moved] = trial[better], new[better], turn[better]
         step[moved] = np.linalg.solve(hessian[better], gradient[better, :, None])[..., 0]
-        active = active[~better | (np.vecdot(step[active], gradient) > 1e-15)]
+        active = active[~better | (np.vecdot(step[active], gradient) > 1e-14)]
         if not len(active):
             break
     return psi, value, slope
@@ -63,7 +64,9 @@ def dense_profile(X, Z, D, y):
             fall, gain = sign * slope * width, value - left
             cubic = left + f * gain + f * (1 - f) * ((rise - gain) * (1 - f) - (fall - gain) * f)
             interior = np.where(
-                (rise > 0) & (fall <= 0), np.maximum(interior, cubic.max(0)), interior
+                (rise > 0) & (fall <= 0) & (abs(a) <= 10),
+                np.maximum(interior, cubic.max(0)),
+                interior,
             )
         boundary = np.where(sign * slope > 0, np.maximum(boundary, value + sign * slope), boundary)
     return interior, boundary

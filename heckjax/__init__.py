@@ -9,37 +9,58 @@ from heckjax.errors import (
     ConvergenceWarning,
     DataError,
     HeckjaxWarning,
+    StudyWarning,
 )
 
 if TYPE_CHECKING:
     from heckjax import datasets, models
+    from heckjax.estimation.estimators import Estimate
     from heckjax.estimation.newton import newton
+    from heckjax.estimation.status import Status
     from heckjax.fitting import fit
     from heckjax.many import Fits, fit_many
     from heckjax.models.likelihood import loglik
     from heckjax.results.fit import Fit
     from heckjax.simulating import Simulated, simulate
+    from heckjax.simulation.designs import Draw
+    from heckjax.study.run import run_study
+    from heckjax.study.study import Study, load_study
+
+__version__ = "0.1.0"
 
 __all__ = [
     "BoundaryWarning",
     "CollinearityWarning",
     "ConvergenceWarning",
     "DataError",
+    "Draw",
+    "Estimate",
     "Fit",
     "Fits",
     "HeckjaxWarning",
     "Simulated",
+    "Status",
+    "Study",
+    "StudyWarning",
     "datasets",
     "fit",
     "fit_many",
+    "load_study",
     "loglik",
     "models",
     "newton",
+    "run_study",
     "simulate",
 ]
 
 # JAX, pandas and formulaic take a second to import, so each name loads on first use.
 _MODULES = {
+    "Draw": "simulation.designs",
+    "Estimate": "estimation.estimators",
+    "Status": "estimation.status",
+    "Study": "study.study",
+    "load_study": "study.study",
+    "run_study": "study.run",
     "Fit": "results.fit",
     "Fits": "many",
     "fit": "fitting",

@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
 
 
 class DataError(ValueError):
@@ -24,8 +26,23 @@ class ConvergenceWarning(HeckjaxWarning):
     """The result is not an interior maximum, or a sampler's draws are in doubt."""
 
 
+class StudyWarning(HeckjaxWarning):
+    """A study folder is damaged, unfinished or in use."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A suggestion to append to a message, or nothing."""
     by_lower = {str(choice).lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
     return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {module}. Install heckjax with its '{extra}' extra: "
+            f'pip install ".[{extra}]" in the checkout.'
+        ) from error

@@ -14,6 +14,8 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
+from heckjax.cache import cached
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -32,7 +34,13 @@ def float_type(dtype: DTypeLike) -> np.dtype[Any]:
 @contextmanager
 def precision(dtype: DTypeLike = np.float64) -> Iterator[None]:
     """Settings for this thread alone, so that results do not depend on the caller's."""
-    with jax.enable_x64(np.dtype(dtype) == np.float64), jax.threefry_partitionable(True):
+    with (
+        jax.enable_x64(np.dtype(dtype) == np.float64),
+        jax.threefry_partitionable(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+    ):
         yield
 
 
@@ -82,7 +90,7 @@ def _cached_entry(
         lowered = jax.jit(partial(function, *static)).lower(*arguments)
         return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
 
-    return _Entry(compile_)
+    return _Entry(partial(cached, function, static, f"{tree} {shapes} {x64}", device, compile_))
 
 
 def lanes() -> list[Any]:

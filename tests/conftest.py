@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import jax
@@ -6,6 +7,9 @@ import pandas as pd
 import pytest
 
 import heckjax as hj
+
+# Tests share one cache of compiled programs, apart from the user's own.
+os.environ["HECKJAX_CACHE"] = str(Path(__file__).parent.parent / ".program_cache")
 
 DATA = Path(__file__).parent / "data"
 
@@ -35,3 +39,12 @@ def mroz():
 @pytest.fixture
 def frame():
     return hj.simulate(400, seed=1).frame()
+
+
+def small_study(**changes):
+    design = {"n": 60, "beta": [1, 1], "gamma": [0, 1, 1]}
+    return {"seed": 5, "replications": 100, "design": design, "grid": {"rho": [0.0, 0.5]}} | changes
+
+
+def run(config, out, **options):
+    return hj.run_study(config, out, **{"progress": False, "report": False} | options)

@@ -27,7 +27,7 @@ def test_a_data_set_depends_on_its_seed_design_and_number_alone():
 )
 def test_error_laws_and_the_share_selected(law, skew, kurtosis):
     data = hj.simulate(400, 1000, share=0.3, exclusion=0.5, correlation=0.4, **law)
-    seen = hj.simulate(400, 300, share=0.99999, sigma=2, rho=0, **law)
+    seen = hj.simulate(400, 4000, share=0.99999, sigma=2, rho=0, **law)
     errors = (seen.y - seen.X @ seen.truth[:3])[seen.D]
     assert data.D.mean() == pytest.approx(0.3, abs=0.003)
     assert data.truth[6] == 0.5

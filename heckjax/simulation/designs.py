@@ -142,13 +142,10 @@ def _intercept(share: float, spread: float, cdf: Callable[[Any], Any]) -> float:
     grid = np.linspace(-8, 8, 20_001)
     weights = np.exp(-(grid**2) / 2)
     limit = 1e3 * (1 + spread)
-    return float(
-        brentq(
-            lambda c: 1 - np.average(cdf(-c - spread * grid), weights=weights) - share,
-            -limit,
-            limit,
-        )
+    root = brentq(
+        lambda c: 1 - np.average(cdf(-c - spread * grid), weights=weights) - share, -limit, limit
     )
+    return round(float(root), 8)  # keys depend on it, so it must not vary between machines
 
 
 def _draw_heckman(
@@ -168,3 +165,6 @@ def _draw_heckman(
     y = matmul(X, beta) + sigma * (rho * u + jnp.sqrt((1 - rho) * (1 + rho)) * v)
     truth = {"outcome": beta, "selection": gamma, "sigma": sigma, "rho": rho, "lambda": rho * sigma}
     return Draw(X, Z, D, jnp.where(D, y, jnp.nan), truth)
+
+
+DESIGNS: dict[str, Callable[..., Design]] = {"heckman": heckman_design}

@@ -1,0 +1,5 @@
+import sys
+
+from heckjax.cli import main
+
+sys.exit(main())

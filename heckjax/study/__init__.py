@@ -1,0 +1,1 @@
+"""Monte Carlo studies: config, store, executors, performance measures and report."""
