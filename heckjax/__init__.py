@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from heckjax.fitting import fit
     from heckjax.many import Fits, fit_many
     from heckjax.models.likelihood import loglik
+    from heckjax.models.pointwise import logpdf
     from heckjax.results.fit import Fit
+    from heckjax.results.posterior import Posterior
+    from heckjax.sampling import sample
     from heckjax.simulating import Simulated, simulate
     from heckjax.simulation.designs import Draw
     from heckjax.study.run import run_study
@@ -38,6 +41,7 @@ __all__ = [
     "Fit",
     "Fits",
     "HeckjaxWarning",
+    "Posterior",
     "Simulated",
     "Status",
     "Study",
@@ -47,14 +51,19 @@ __all__ = [
     "fit_many",
     "load_study",
     "loglik",
+    "logpdf",
     "models",
     "newton",
     "run_study",
+    "sample",
     "simulate",
 ]
 
 # JAX, pandas and formulaic take a second to import, so each name loads on first use.
 _MODULES = {
+    "Posterior": "results.posterior",
+    "logpdf": "models.pointwise",
+    "sample": "sampling",
     "Draw": "simulation.designs",
     "Estimate": "estimation.estimators",
     "Status": "estimation.status",

@@ -23,6 +23,7 @@ import numpy as np
 from jax.experimental import serialize_executable
 
 MOST_BYTES = 512 << 20
+_TRUSTED = ("heckjax", "builtins", "copyreg", "numpy", "jax", "jaxlib", "numpyro")
 _TRACED_CODE = ("numerics", "models", "estimation", "simulation", "bayes", "causal")
 
 
@@ -60,7 +61,7 @@ class _OwnCodeOnly(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         is_code = isinstance(value, type | types.FunctionType)
-        if is_code and value.__module__.split(".")[0] not in ("heckjax", "builtins", "numpy"):
+        if is_code and value.__module__.split(".")[0] not in _TRUSTED:
             raise pickle.PicklingError(value)
         return NotImplemented
 
@@ -95,8 +96,10 @@ def cached(
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             with suppress(OSError):
                 path.touch()
-            parts = pickle.loads(stored[32:])
-            return serialize_executable.deserialize_and_load(*parts, device.client, [device])
+            program, inputs, outputs = pickle.loads(stored[32:])
+            return serialize_executable.deserialize_and_load(
+                program, inputs, outputs, device.client, [device]
+            )
     compiled = compile_()
     with suppress(OSError, ValueError, pickle.PicklingError, jax.errors.JaxRuntimeError):
         content = pickle.dumps(serialize_executable.serialize(compiled))

@@ -16,6 +16,8 @@ from numpy.typing import DTypeLike
 
 from heckjax.cache import cached
 
+KEY_IMPL = "threefry2x32"
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -102,9 +104,15 @@ def lanes() -> list[Any]:
 
 
 def in_parallel(
-    work: Callable[[Item], Result], items: Iterable[Item], dtype: DTypeLike = np.float64
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    dtype: DTypeLike = np.float64,
+    on_exit: Callable[[], None] = lambda: None,
 ) -> Iterator[Result]:
-    """Map over every core or accelerator, in order, with few items under way at a time."""
+    """Map over every core or accelerator, in order, with few items under way at a time.
+
+    After an error or an interrupt, `on_exit` can tell the items under way to stop early.
+    """
     devices = lanes()
     idle: SimpleQueue[Any] = SimpleQueue()
     for lane in devices:
@@ -128,4 +136,5 @@ def in_parallel(
         while pending:
             yield pending.popleft().result()
     finally:
+        on_exit()
         pool.shutdown(cancel_futures=True)

@@ -25,6 +25,7 @@ def study(tmp_path_factory):
     return run(small_study(replications=300), tmp_path_factory.mktemp("study"))
 
 
+@pytest.mark.filterwarnings("ignore::heckjax.BoundaryWarning")
 def test_any_replication_comes_back_as_a_frame(study):
     loaded = hj.load_study(study.folder)
     rows = loaded.replications.query("cell == 'rho=0.5' and replication == 277")

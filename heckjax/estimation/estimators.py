@@ -19,7 +19,7 @@ from heckjax.estimation.ml import Search, fit_ml, make_problem
 from heckjax.estimation.ols import fit_ols
 from heckjax.estimation.olsen import olsen_problem
 from heckjax.estimation.problem import Plan
-from heckjax.estimation.reporting import Reported, derived_names, interval, report
+from heckjax.estimation.reporting import Reported, by_name, interval, report
 from heckjax.estimation.status import Status, has_estimate
 from heckjax.estimation.twostep import fit_twostep
 from heckjax.models import Family, Heckman, Linear, Probit
@@ -41,6 +41,8 @@ class Estimate(NamedTuple):
     """The interval's ends. Without them, it is the normal one."""
     diagnostics: Named | None = None
     """Scalars to keep for each data set, such as the log-likelihood."""
+    draws: Named | None = None
+    """A few posterior draws along a last axis. A study keeps the truth's rank among them."""
 
 
 class Estimator(Protocol):
@@ -59,16 +61,11 @@ def _estimate(
 ) -> Estimate:  # fmt: skip
     values = jnp.where(has_estimate(status), reported.values, jnp.nan)
     se = jnp.where(has_estimate(status), jnp.sqrt(jnp.diagonal(reported.cov)), jnp.nan)
-    places: dict[str, slice | int] = dict(blocks)
     low, high = np.full((2, len(values)), [[-np.inf], [np.inf]], values.dtype)
     for parameter in family.parameters:
-        place = places[parameter.name] = blocks[parameter.name].start
-        low[place], high[place] = parameter.low, parameter.high
-    places |= {name: i for i, name in enumerate(derived_names(family), reported.jacobian.shape[1])}
+        low[blocks[parameter.name]], high[blocks[parameter.name]] = parameter.low, parameter.high
     ends = interval(low, high, values, se, critical_value(level))
-    params, errors, lower, upper = (
-        {name: vector[place] for name, place in places.items()} for vector in (values, se, *ends)
-    )
+    params, errors, lower, upper = (by_name(family, blocks, v) for v in (values, se, *ends))
     return Estimate(params, errors, status, lower, upper, diagnostics)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from heckjax.estimation.generic import generic_problem
 from heckjax.estimation.independence import tolerance
 from heckjax.estimation.newton import Iterate, maximise
 from heckjax.estimation.olsen import OlsenProblem, olsen_problem
@@ -60,8 +61,9 @@ class _Climb(NamedTuple):
 
 
 def make_problem(family: Family, data: Data, plan: Plan) -> Problem:
-    assert isinstance(family, Gaussian)
-    return olsen_problem(family, data, plan)
+    if isinstance(family, Gaussian):
+        return olsen_problem(family, data, plan)
+    return generic_problem(family, data, plan)
 
 
 def _climb(

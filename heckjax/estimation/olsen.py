@@ -46,6 +46,8 @@ class OlsenProblem:
     rows: Rows
     rough_rows: Rows | None
     selection_whitener: Array
+    unwhitener: Array
+    """The inverses of all the whiteners, in one matrix."""
     selection_map: Array
     """Takes a point to the coefficients of +-z'gamma on each regime's basis."""
     residual_map: Array
@@ -120,6 +122,15 @@ class OlsenProblem:
             raw = matmul(point[linear.place], linear.whitener)
             theta = theta.at[linear.place].set(jnp.append(-raw[:-1] / raw[-1], -jnp.log(raw[-1])))
         return theta
+
+    def point(self, theta: Array) -> Array:
+        # Both steps are linear but for the factor 1/sigma, which keeps NUTS's gradient short.
+        is_tau, ties = np.zeros(len(theta), bool), np.zeros((len(theta),) * 2, theta.dtype)
+        for linear in self.linears:
+            is_tau[linear.place[-1]], ties[linear.place[-1], linear.place] = True, 1
+        in_outcome = ties.any(0)
+        raw = jnp.where(is_tau, 1, jnp.where(in_outcome, -theta, theta))
+        return matmul(raw * jnp.exp(-matmul(theta, jnp.asarray(ties))), self.unwhitener)
 
     def ceiling(self, point: Array, step: Array, at: Derivatives, axis: int, sign: Array) -> Array:
         """A bound by duality, derived in docs/methods.md.
@@ -200,13 +211,17 @@ def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
 
     signs = np.array([-1, 1], dtype)[:, None, None]
 
+    inverses = []
+
+    def weigh(loadings: Array) -> Array:
+        return matmul(moments / size, loadings.reshape(2, m, -1)).reshape(loadings.shape)
+
     def equation(name: str, place: np.ndarray) -> tuple[Array, Array, Array, Array]:
         count = (seen[name] * counts).sum()
         stretch = jnp.sqrt(count / size)
-        loadings, whitener, independent = whiten(
-            matmul(bases.lower.mT, selectors[name]).reshape(2 * m, -1),
-            lambda c: matmul(moments / size, c.reshape(2, m, -1)).reshape(c.shape),
-        )
+        original = matmul(bases.lower.mT, selectors[name]).reshape(2 * m, -1)
+        loadings, whitener, independent = whiten(original, weigh)
+        inverses.append((place, matmul(original.T, weigh(loadings)) / stretch))
         loadings = loadings.reshape(2, m, -1)
         spread = jnp.zeros((2, m, width), dtype).at[:, :, place].set(signs * loadings * stretch)
         return whitener * stretch, spread, independent, count
@@ -231,10 +246,14 @@ def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
         noisy &= independent[-1]
         ridge, start = ridge.at[place].set(count), start.at[place[-1]].set(1)
 
+    unwhitener = jnp.eye(width, dtype=dtype)
+    for place, inverse in inverses:
+        unwhitener = unwhitener.at[np.ix_(place, place)].set(inverse)
+
     status = data_status(counts, jnp.isfinite(gram).all(), collinear, noisy)
     rough_rows = in_float32(rows) if plan.mixed and dtype == jnp.float64 else None
     return OlsenProblem(
-        where, tuple(linears), rows, rough_rows, selection_whitener, selection_map,
+        where, tuple(linears), rows, rough_rows, selection_whitener, unwhitener, selection_map,
         residual_map, ridge, size, start, collinear, status,
     )  # fmt: skip
 

@@ -61,6 +61,8 @@ class Problem(Protocol):
 
     def theta(self, point: Array) -> Array: ...
 
+    def point(self, theta: Array) -> Array: ...
+
     def ceiling(self, point: Array, step: Array, at: Derivatives, axis: int, sign: Array) -> Array:
         """A bound on the log-likelihood from here to the `sign` end of a dependence axis."""
 

@@ -36,6 +36,16 @@ def natural(family: Family, blocks: dict[str, slice], theta: Array) -> Array:
     return jnp.append(theta, jnp.array([derived[name] for name in sorted(derived)], theta.dtype))
 
 
+def by_name(family: Family, blocks: dict[str, slice], reported: Array) -> dict[str, Array]:
+    """A vector for each equation, and a scalar for each error parameter."""
+    places: dict[str, slice | int] = dict(blocks)
+    places |= {parameter.name: blocks[parameter.name].start for parameter in family.parameters}
+    places |= {
+        name: i for i, name in enumerate(derived_names(family), blocks[family.equations[-1]].stop)
+    }
+    return {name: reported[place] for name, place in places.items()}
+
+
 def report(family: Family, blocks: dict[str, slice], fit: MLFit | OLSFit | TwoStepFit) -> Reported:
     values, push = jax.linearize(lambda theta: natural(family, blocks, theta), fit.theta)
     jacobian = jax.vmap(push, out_axes=1)(jnp.eye(len(fit.theta), dtype=values.dtype))

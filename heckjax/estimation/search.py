@@ -63,7 +63,7 @@ def predict(node: Node, axis: int, a: Array) -> Array:
     return (node.point + node.tangent * angle * jnp.cosh(now)).at[axis].set(a)
 
 
-def _hermite(f: Array, ends: tuple[Array, Array], rates: tuple[Array, Array]) -> Array:
+def hermite(f: Array, ends: tuple[Array, Array], rates: tuple[Array, Array]) -> Array:
     rise = ends[1] - ends[0]
     return ends[0] + f * rise + f * (1 - f) * ((rates[0] - rise) * (1 - f) - (rates[1] - rise) * f)
 
@@ -106,7 +106,7 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
 
         slopes = sign * last.slope, sign * node.slope
         rates = sign * width * last.curvature, sign * width * node.curvature
-        between = _hermite(fractions, slopes, rates)
+        between = hermite(fractions, slopes, rates)
         rising = between > 0
         # A slope that sags toward zero inside the cell may hide a maximum and a minimum.
         sags = (between * jnp.sign(slopes[0])).min() < 0.6 * jnp.minimum(*map(jnp.abs, slopes))
@@ -117,7 +117,7 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         peak = ~retry & finished & (slopes[0] > 0) & (slopes[1] <= 0)
         fall = between[:-1] - between[1:]
         fraction = jnp.clip(between[:-1] / jnp.where(fall > 0, fall, 1e-20), 0, 1).mean()
-        top = _hermite(
+        top = hermite(
             fraction, (last.point, node.point), (width * last.tangent, width * node.tangent)
         )
 

@@ -9,18 +9,21 @@ from numpy.typing import ArrayLike, NDArray
 
 
 class Status(IntEnum):
+    """Those before NOT_CONVERGED come with estimates. Studies store the names, not the numbers."""
+
     CONVERGED = 0
     BOUNDARY_HIGHER = 1
     BOUNDARY = 2
     RHO_TRUNCATED = 3
-    NOT_CONVERGED = 4
-    NOT_IDENTIFIED = 5
-    SEPARATION = 6
-    RANK_DEFICIENT = 7
-    PERFECT_FIT = 8
-    ALL_SELECTED = 9
-    NONE_SELECTED = 10
-    INVALID_DATA = 11
+    POOR_MIXING = 4
+    NOT_CONVERGED = 5
+    NOT_IDENTIFIED = 6
+    SEPARATION = 7
+    RANK_DEFICIENT = 8
+    PERFECT_FIT = 9
+    ALL_SELECTED = 10
+    NONE_SELECTED = 11
+    INVALID_DATA = 12
 
 
 def status_names(codes: ArrayLike) -> NDArray[np.str_]:
@@ -36,4 +39,4 @@ def first_of(*cases: tuple[Array, Status | Array]) -> Array:
 
 
 def has_estimate(status: Array) -> Array:
-    return status <= Status.RHO_TRUNCATED
+    return status < Status.NOT_CONVERGED

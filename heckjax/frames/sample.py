@@ -1,6 +1,6 @@
 """The estimation sample: which rows are used, and the arrays that the engine takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -48,12 +48,39 @@ class Sample:
         pick = np.asarray(self.data.picks[equation])
         return np.asarray(self.data.columns)[: len(self.rows), pick[pick >= 0]]
 
+    def unpadded(self) -> "Sample":
+        real = {
+            name: np.asarray(pick)[np.asarray(pick) >= 0] for name, pick in self.data.picks.items()
+        }
+        used, n = np.unique(np.concatenate(list(real.values()))), len(self.rows)
+        picks = {name: np.searchsorted(used, pick) for name, pick in real.items()}
+        data: Any = (
+            np.asarray(self.data.columns)[:n, used],
+            picks,
+            self.d,
+            self.y,
+            self.survey.weights,
+        )
+        return replace(self, data=Data(*data))
+
     def without(self, equation: str, terms: list[str]) -> "Sample":
         old, pick = self.regressors[equation], np.asarray(self.data.picks[equation])
         kept = pick[: len(old.terms)][~np.isin(old.terms, terms)]
         picks = {**self.data.picks, equation: _padded(kept, len(pick), -1)}
         regressors = {**self.regressors, equation: old.without(terms)}
         return replace(self, regressors=regressors, data=self.data._replace(picks=picks))
+
+
+def formulas_for(family: Family, selection: str, outcome: str | Sequence[str]) -> dict[str, str]:
+    names = [equation.name for equation in family.outcomes]
+    outcomes: list[Any] = (
+        list(outcome) if isinstance(outcome, list | tuple) else [outcome] * len(names)
+    )
+    if names and len(outcomes) != len(names):
+        raise ValueError(
+            f"the {family.name} model takes {len(names)} outcome formulas, not {len(outcomes)}"
+        )
+    return {"selection": selection, **dict(zip(names, outcomes, strict=False))}
 
 
 def prepare(

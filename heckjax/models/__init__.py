@@ -17,7 +17,7 @@ __all__ = [
     "scale",
 ]
 
-FAMILIES: dict[str, Family] = {"heckman": Heckman()}
+FAMILIES: dict[str, Family] = {"heckman": Heckman(), "linear": Linear()}
 
 
 def family_for(model: str | Family) -> Family:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 AnyArray = Any
@@ -32,6 +33,16 @@ class Parameter:
     high: float = math.inf
     dependence: bool = False
     """Whether it ties the outcome to selection. The global search runs along these."""
+    is_scale: bool = False
+    """Whether it is in the outcome's units, which then set its start and its default prior."""
+    start: float = 0.0
+    """Where the optimiser starts, on the link's scale."""
+
+    def log_jacobian(self, index: Array) -> Array:
+        """Of `natural`, up to a constant."""
+        if self.low == -math.inf:
+            return jnp.zeros_like(index)
+        return index if self.high == math.inf else -2 * jnp.logaddexp(index, -index)
 
     def natural(self, index: AnyArray) -> AnyArray:
         xp = index.__array_namespace__()
@@ -51,7 +62,7 @@ class Parameter:
 
 
 def scale(name: str = "sigma") -> Parameter:
-    return Parameter(name, low=0.0)
+    return Parameter(name, low=0.0, is_scale=True)
 
 
 def correlation(name: str = "rho") -> Parameter:
@@ -89,6 +100,14 @@ class Family(ABC):
     def predictions(self) -> Mapping[str, Callable[[Index], Array]]:
         """Functions of the indices, by the name that `predict` takes."""
         return {"selection_index": lambda index: index["selection"]}
+
+    def admits(self, y: AnyArray) -> AnyArray:
+        """Which outcomes are possible. Use operators only: `y` may be a NumPy array."""
+        return y == y
+
+    def rough_index(self, y: Array) -> Array:
+        """A guess at the outcome's index from the outcome alone, for starting values and priors."""
+        return y
 
     def derived(self, index: Index) -> Mapping[str, Array]:
         """Functions of the error parameters to report beside them."""

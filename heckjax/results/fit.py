@@ -9,15 +9,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from heckjax.errors import did_you_mean
 from heckjax.estimation.estimators import critical_value
 from heckjax.estimation.reporting import interval
-from heckjax.frames.columns import take
 from heckjax.frames.sample import Sample
 from heckjax.models import Family
 from heckjax.results.hypotheses import ChiSquared
 from heckjax.results.profile import profile_table
-from heckjax.results.rowwise import Floats, equations_behind, prediction, rowwise
+from heckjax.results.rowwise import Floats, designs_on, equations_behind, prediction, rowwise
 from heckjax.results.summary import fit_summary
 from heckjax.results.text import Text
 
@@ -84,25 +82,9 @@ class Fit:
 
         It is NaN where a regressor is missing. `data` needs only the variables that `kind` uses.
         """
-        kinds = self.family.predictions()
-        if kind not in kinds:
-            raise ValueError(
-                f"kind must be one of {', '.join(kinds)}.{did_you_mean(str(kind), kinds)}"
-            )
-        equations = equations_behind(self.family, kind)
-        regressors = {
-            e: self.sample.regressors[e] for e in equations if e in self.sample.regressors
-        }
-        frame = self.sample.frame
-        if data is not None:
-            frame = take(data, (v for r in regressors.values() for v in r.expression.variables))
-        index = {
-            name: regressors[name].matrix(frame, strict=data is not None) @ self.theta[name]
-            if name in regressors
-            else np.full(len(frame), self.theta[name][0])
-            for name in equations
-        }
-        return pd.Series(rowwise(prediction, (self.family, kind), index), frame.index, name=kind)
+        labels, designs = designs_on(self.sample, equations_behind(self.family, kind), data)
+        index = {name: design @ self.theta[name] for name, design in designs.items()}
+        return pd.Series(rowwise(prediction, (self.family, kind), index), labels, name=kind)
 
     def profile(self, rho: ArrayLike | None = None) -> pd.DataFrame:
         """The log-likelihood, and the estimates, with rho held at each of some values.

@@ -13,12 +13,12 @@ from heckjax import runtime
 from heckjax.estimation.estimators import Estimate, Estimator
 from heckjax.estimation.problem import Plan
 from heckjax.models.likelihood import Data
+from heckjax.runtime import KEY_IMPL
 
 # A CPU's batch stays in cache, and is long enough to hide the cost of a call. An accelerator's
 # is as wide as about 4 GB of working memory allows.
 _BATCH_BYTES = {True: 8 << 20, False: 256 << 20}
 _MOST_IN_A_BATCH = {True: 256, False: 32_768}
-KEY_IMPL = "threefry2x32"
 
 
 class Arrays(NamedTuple):

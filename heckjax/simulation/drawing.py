@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from heckjax import runtime
 from heckjax.errors import DataError
-from heckjax.simulation.batching import KEY_IMPL, over_batch
+from heckjax.runtime import KEY_IMPL
+from heckjax.simulation.batching import over_batch
 from heckjax.simulation.designs import Design, Draw
 
 

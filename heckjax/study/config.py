@@ -108,7 +108,7 @@ def read_config(source: str | PathLike[str] | Mapping[str, Any], **overrides: An
         "estimators": list | tuple,
         "title": str,
     }.items():
-        if not isinstance(raw[key], kind):  # type: ignore[arg-type]
+        if not isinstance(raw[key], kind):
             raise DataError(f"{key} cannot be {raw[key]!r}; see docs/studies.md.")
     raw["seed"] = check_count("seed", raw["seed"], 0, 2**63)
     raw["replications"] = check_count("replications", raw["replications"], 1, MOST_REPLICATIONS)

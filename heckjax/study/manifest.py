@@ -7,7 +7,7 @@ import numpy as np
 
 from heckjax import __version__, runtime
 from heckjax.errors import DataError
-from heckjax.simulation.batching import KEY_IMPL
+from heckjax.runtime import KEY_IMPL
 from heckjax.study.config import Config, as_json
 from heckjax.study.executors import Work
 from heckjax.study.functions import UserEstimator

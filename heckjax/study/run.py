@@ -14,7 +14,7 @@ from heckjax import runtime
 from heckjax.errors import DataError, did_you_mean
 from heckjax.estimation.problem import Plan
 from heckjax.models.likelihood import Data
-from heckjax.simulation.batching import KEY_IMPL
+from heckjax.runtime import KEY_IMPL
 from heckjax.simulation.drawing import cell_key
 from heckjax.study.config import Cell, Config, read_config
 from heckjax.study.executors import Tables, Work, run_here, run_on_dask

@@ -130,18 +130,20 @@ def _table(
     for name, j, label in labels(found.params, terms):
         if name in truth and truth[name].shape != found.params[name].shape:
             raise DataError(f"The truth and the estimate of {name!r} differ in shape.")
-        estimate, se, lower, upper, true = (
-            np.asarray(named[name], np.float64).reshape(count, -1)[:, j]
-            if name in (named or {})
-            else None  # type: ignore[index]
-            for named in (found.params, found.se, found.lower, found.upper, truth)
-        )
-        assert estimate is not None
-        assert se is not None
-        lower = estimate - z * se if lower is None else lower
-        upper = estimate + z * se if upper is None else upper
-        values = estimate, se, lower, upper, np.full(count, np.nan) if true is None else true
+
+        def column(named: Named | None, default: Any = np.nan, name: str = name, j: int = j) -> Any:
+            if named is None or name not in named:
+                return np.broadcast_to(default, count)
+            return np.asarray(named[name], np.float64).reshape(count, -1)[:, j]
+
+        estimate, se, true = column(found.params), column(found.se), column(truth)
+        ends = column(found.lower, estimate - z * se), column(found.upper, estimate + z * se)
+        values = estimate, se, *ends, true
         columns |= {f"{field}:{label}": v for field, v in zip(FIELDS, values, strict=True)}
+        if found.draws and name in truth:
+            draws = np.reshape(found.draws[name], (count, -1, found.draws[name].shape[-1]))[:, j]
+            ranks = (draws < true[:, None]).sum(1)
+            columns[f"diagnostic:rank:{label}"] = np.where(np.isnan(estimate), np.nan, ranks)
     for name, value in (found.diagnostics or {}).items():
         if np.ndim(value) != 1:
             raise DataError(f"The diagnostic {name!r} must be a scalar.")

@@ -1,0 +1,112 @@
+"""The log-posterior, in unbounded coordinates of unit scale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from heckjax.bayes.priors import Priors, log_prior
+from heckjax.estimation.ml import make_problem
+from heckjax.estimation.problem import Derivatives, Plan, Problem
+from heckjax.models import Family
+from heckjax.models.likelihood import Data
+from heckjax.numerics.linalg import matmul
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """It has what the optimiser needs of a `Problem`, so the engine can walk along it too."""
+
+    likelihood: Problem
+    log_density: Callable[[Array], Array]
+    theta: Callable[[Array], Array]
+    dependence: tuple[int, ...]
+
+    @property
+    def size(self) -> Array:
+        return self.likelihood.size
+
+    @property
+    def start(self) -> Array:
+        return jnp.zeros_like(self.likelihood.start)
+
+    def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
+        (value, score), push = jax.linearize(jax.value_and_grad(self.log_density), point)
+        return Derivatives(value, score, -jax.vmap(push)(jnp.eye(len(point), dtype=point.dtype))[1])
+
+
+def _loglik_of(problem: Problem) -> Callable[[Array], Array]:
+    """The likelihood, with autodiff routed through the engine's own pass over the rows."""
+
+    @jax.custom_jvp
+    def value_and_score(point: Array) -> tuple[Array, Array]:
+        at = problem.derivatives(point)
+        return at.value, at.score
+
+    @value_and_score.defjvp
+    def _(
+        primals: tuple[Array], tangents: tuple[Array]
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        at = problem.derivatives(*primals)
+        return (at.value, at.score), (
+            matmul(at.score, *tangents),
+            -matmul(at.information, *tangents),
+        )
+
+    @jax.custom_jvp
+    def value(point: Array) -> Array:
+        return value_and_score(point)[0]
+
+    @value.defjvp
+    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        found, score = value_and_score(*primals)
+        return found, matmul(score, *tangents)
+
+    return value
+
+
+def _between(
+    free: Array, low: np.ndarray, high: np.ndarray, softness: Array
+) -> tuple[Array, Array]:
+    """Map the line into (low, high), bending only near a wall. Returns the log-Jacobian too."""
+    has_low, has_high = np.isfinite(low), np.isfinite(high)
+    low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+    above, below = (free - low) / softness, (high - free) / softness
+    from_low = low + softness * (jax.nn.softplus(above) - has_high * jax.nn.softplus(-below))
+    from_high = high - softness * (jax.nn.softplus(below) - has_low * jax.nn.softplus(-above))
+    nearer_low = has_low & (~has_high | (above < below))
+    bounded = jnp.where(nearer_low, from_low, jnp.where(has_high, from_high, free))
+    return bounded, (
+        has_low * jax.nn.log_sigmoid(above) + has_high * jax.nn.log_sigmoid(below)
+    ).sum()
+
+
+def make_posterior(
+    family: Family, priors: Priors, numbers: list[Array], data: Data, plan: Plan
+) -> Posterior:
+    problem = make_problem(family, data, plan._replace(mixed=False))
+    loglik, prior = _loglik_of(problem), log_prior(family, priors, numbers, data)
+    centre, push = jax.linearize(problem.theta, problem.start)
+    stretch = jax.vmap(push)(jnp.eye(len(centre), dtype=centre.dtype))
+
+    # A prior with a narrower support than its parameter's would be a cliff for NUTS.
+    low, high = np.full((2, len(centre)), [[-np.inf], [np.inf]], centre.dtype)
+    for target in priors.targets:
+        places = problem.blocks[target.equation].start + np.array(target.places)
+        low[places], high[places] = target.low, target.high
+    softness = jnp.minimum(2 * jnp.sqrt((stretch**2).sum(0) / problem.size), (high - low) / 4)
+    walled = bool(np.isfinite([low, high]).any())
+    centre = jnp.clip(centre, low, high)
+
+    def place(point: Array) -> tuple[Array, Array | float]:
+        free = centre + matmul(point, stretch)
+        return _between(free, low, high, softness) if walled else (free, 0.0)
+
+    def log_density(point: Array) -> Array:
+        theta, log_jacobian = place(point)
+        return loglik(problem.point(theta)) + prior(theta) + log_jacobian
+
+    return Posterior(problem, log_density, lambda point: place(point)[0], problem.dependence)

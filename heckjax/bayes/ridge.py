@@ -1,0 +1,144 @@
+"""The posterior's ridge along a dependence parameter, which whitens it and joins its modes.
+
+Given a = atanh(rho) the posterior is nearly normal, but its mean and curvature change with a: it
+narrows to a funnel toward rho = +-1, and it may have several modes. So NUTS runs on a and on the
+other coordinates standardised *given* a. Holding those fixed, a Metropolis jump in a, proposed
+from Laplace's approximation to its marginal, crosses between modes. Both are exact whatever the
+quality of the approximation, which affects only their speed.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.nn import log_softmax
+
+from heckjax.bayes.posterior import Posterior
+from heckjax.estimation.independence import inner
+from heckjax.estimation.newton import Iterate, maximise
+from heckjax.estimation.search import Node, hermite, node_at, predict
+from heckjax.numerics.linalg import matmul
+
+_SPACING, _NODES_EACH_WAY, _CELLS_A_NODE = 0.35, 20, 32
+_END = _SPACING * _NODES_EACH_WAY
+_CELL = _SPACING / _CELLS_A_NODE
+
+
+class Ridge(NamedTuple):
+    """Conditional modes and curvatures at evenly spaced nodes, and a's marginal on finer cells."""
+
+    points: Array
+    tangents: Array
+    whiteners: Array
+    log_marginal: Array
+    peak: Array
+    width: Array
+    """The scale of a about its peak."""
+    irregular: Array
+    """Whether the marginal is far enough from normal for jumps to pay."""
+
+
+def trace_ridge(posterior: Posterior, axis: int) -> Ridge:
+    held: Any = replace(posterior, dependence=(axis,))
+
+    def visit(
+        carry: tuple[Node, Node, Array], a: Array
+    ) -> tuple[tuple[Node, Node, Array], tuple[Node, Array]]:
+        first, last, best = carry
+        last = jax.tree.map(
+            lambda f, kept: jnp.where(a * last.point[axis] < 0, f, kept), first, last
+        )
+
+        def done(it: Iterate) -> Array:
+            return it.decrement < 0.02 + 0.02 * jnp.maximum(best - it.best_value, 0)
+
+        limit = jnp.where(a == 0, 200, 30)
+        it, finished = maximise(held, predict(last, axis, a), inner(held), done, limit=limit)
+        node = node_at(held, it, axis)
+        lost = last._replace(
+            point=last.point.at[axis].set(a), tangent=blank.tangent, value=blank.value
+        )
+        node = jax.tree.map(lambda new, old: jnp.where(finished, new, old), node, lost)
+        first = jax.tree.map(lambda new, old: jnp.where(a == 0, new, old), node, first)
+        fallback = jnp.diag(jnp.where(inner(held), posterior.size**-0.5, 1))
+        whitener = jnp.where(finished, it.curvature.whitener, fallback)
+        return (first, node, jnp.maximum(best, node.value)), (node, whitener)
+
+    zero = jnp.zeros((), posterior.start.dtype)
+    blank = Node(posterior.start, posterior.start.at[axis].set(1), zero - jnp.inf, zero, zero)
+    out = _SPACING * jnp.arange(1, _NODES_EACH_WAY + 1, dtype=zero.dtype)
+    grid = jnp.concatenate([zero[None], out, -out])
+    found = lax.scan(visit, (blank, blank, blank.value), grid)[1]
+    nodes, whiteners = jax.tree.map(
+        lambda x: jnp.concatenate([x[:_NODES_EACH_WAY:-1], x[: _NODES_EACH_WAY + 1]]), found
+    )
+
+    f = (jnp.arange(_CELLS_A_NODE, dtype=zero.dtype)[None] + 0.5) / _CELLS_A_NODE
+    heights = nodes.value + jnp.log(jnp.diagonal(whiteners, axis1=1, axis2=2)).sum(1)
+    tilt = jnp.diff(heights - nodes.value)[:, None]
+    rates = _SPACING * nodes.slope[:-1, None] + tilt, _SPACING * nodes.slope[1:, None] + tilt
+    fine = hermite(f, (heights[:-1, None], heights[1:, None]), rates).ravel()
+    log_marginal = log_softmax(jnp.where(jnp.isfinite(fine), fine, -1e30))
+    mass, centres = (
+        jnp.exp(log_marginal),
+        _CELL * (jnp.arange(len(fine), dtype=zero.dtype) + 0.5) - _END,
+    )
+    peak = centres[jnp.argmax(mass)]
+    # The width of a normal density of the same height, or if a cell is too coarse, the curvature's.
+    width = _CELL / (jnp.sqrt(2 * jnp.pi) * mass.max())
+    curvature = jnp.abs(jnp.interp(peak, jnp.sort(grid), nodes.curvature))
+    width = jnp.where(mass.max() > 0.3, jnp.minimum(width, curvature**-0.5), width)
+    beyond = (mass * (jnp.abs(centres - peak) > 3 * width + 2 * _CELL)).sum()
+    return Ridge(
+        nodes.point, _SPACING * nodes.tangent, whiteners, log_marginal, peak, width, beyond > 0.015
+    )
+
+
+def _at(ridge: Ridge, axis: int, a: Array) -> tuple[Array, Array]:
+    """The conditional mode and the whitener, interpolated, and constant past the last node."""
+    place = (jnp.clip(a, -_END, _END) + _END) / _SPACING
+    left = jnp.minimum(jnp.floor(place), 2 * _NODES_EACH_WAY - 1).astype(jnp.int32)
+    f = place - left.astype(a.dtype)
+    points, tangents, whiteners = (lax.dynamic_slice_in_dim(x, left, 2) for x in ridge[:3])
+    mode = hermite(f, (points[0], points[1]), (tangents[0], tangents[1]))
+    return mode, whiteners[0] + f * (whiteners[1] - whiteners[0])
+
+
+def from_standard(ridge: Ridge, axis: int, position: Array) -> tuple[Array, Array]:
+    """The posterior's point for a standardised position, and the log-Jacobian."""
+    a = ridge.peak + ridge.width * position[axis]
+    mode, whitener = _at(ridge, axis, a)
+    is_axis = jnp.arange(len(position)) == axis
+    point = jnp.where(is_axis, a, mode + matmul(position, whitener))
+    return point, jnp.log(jnp.diagonal(whitener)).sum()
+
+
+def to_standard(ridge: Ridge, axis: int, point: Array) -> Array:
+    mode, whitener = _at(ridge, axis, point[axis])
+    position = jax.scipy.linalg.solve_triangular(whitener.T, point - mode)
+    return position.at[axis].set((point[axis] - ridge.peak) / ridge.width)
+
+
+def _log_proposal(ridge: Ridge) -> Array:
+    # Flatter than the marginal, so that the chain cannot stick where Laplace underrates it.
+    return log_softmax(0.8 * ridge.log_marginal)
+
+
+def proposer(ridge: Ridge) -> Any:
+    """A function from a key and a's standardised value to a new one, and their log Hastings ratio."""
+    log_mass = _log_proposal(ridge)
+    cumulative = jnp.cumsum(jnp.exp(log_mass))
+
+    def propose(key: Array, now: Array) -> tuple[Array, Array]:
+        pick, within = jax.random.uniform(key, (2,), now.dtype)
+        cell = jnp.minimum((cumulative < pick).sum(), len(log_mass) - 1)
+        a = _CELL * (cell.astype(now.dtype) + within) - _END
+        place = (ridge.peak + ridge.width * now + _END) / _CELL
+        back = jnp.where(
+            (place >= 0) & (place < len(log_mass)), log_mass[place.astype(jnp.int32)], -jnp.inf
+        )
+        return (a - ridge.peak) / ridge.width, back - log_mass[cell]
+
+    return propose

@@ -1,0 +1,194 @@
+"""Any family's likelihood, with derivatives by autodiff.
+
+A row depends on theta only through a few indices. So autodiff works on those, row by row, and
+weighted cross-products of the whitened designs give the score and the information.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import block_diag
+
+from heckjax.estimation.problem import Derivatives, Plan, data_status
+from heckjax.models import Family
+from heckjax.models.likelihood import Data, blocks, designs, observed_outcome
+from heckjax.numerics.linalg import matmul, whiten
+
+
+class Basis(NamedTuple):
+    """An equation in coordinates of unit scale: its coefficients are centre + point @ whitener."""
+
+    columns: Array
+    whitener: Array
+    inverse: Array
+    """Takes coefficients, less the centre, back to the point."""
+    independent: Array
+    centre: Array
+    """Least squares on the equation's rough target."""
+    spread: Array
+    """The scale of the index, which `columns` and `whitener` include."""
+    noisy: Array
+
+
+def basis_of(design: Array, weights: Array, target: Array, scaled: bool) -> Basis:
+    share = weights / weights.sum()
+    found = whiten(jnp.column_stack([design, target]), lambda c: share[:, None] * c)
+    columns, whitener = found.columns[:, :-1], found.whitener[:-1, :-1]
+    spread = jnp.where(scaled & found.independent[-1], 1 / found.whitener[-1, -1], 1)
+    return Basis(
+        columns * spread,
+        whitener * spread,
+        matmul(design.T * share[None], columns) / spread,
+        found.independent[:-1],
+        matmul(matmul(share * target, columns), whitener),
+        spread,
+        found.independent[-1] | (not scaled),
+    )
+
+
+class _Rows(NamedTuple):
+    columns: Mapping[str, Array]
+    offsets: Mapping[str, Array]
+    d: Array
+    y: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class GenericProblem:
+    family: Family
+    blocks: dict[str, slice]
+    bases: Mapping[str, Basis]
+    rows: _Rows
+    """In blocks along a leading axis, with a design's columns before its rows."""
+    size: Array
+    start: Array
+    collinear: Array
+    status: Array
+
+    @property
+    def dependence(self) -> tuple[int, ...]:
+        return tuple(self.blocks[p.name].start for p in self.family.parameters if p.dependence)
+
+    @property
+    def constant(self) -> Array:
+        return jnp.zeros_like(self.size)
+
+    def _stacked(self, field: str) -> list[Array]:
+        return [getattr(self.bases[name], field) for name in self.blocks]
+
+    def theta(self, point: Array) -> Array:
+        return jnp.concatenate(self._stacked("centre")) + matmul(
+            point, block_diag(*self._stacked("whitener"))
+        )
+
+    def point(self, theta: Array) -> Array:
+        return matmul(
+            theta - jnp.concatenate(self._stacked("centre")), block_diag(*self._stacked("inverse"))
+        )
+
+    def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
+        names = list(self.blocks)
+
+        def of_block(rows: _Rows) -> tuple[Array, Array, Array]:
+            def total(index: list[Array]) -> Array:
+                terms = self.family.logpdf(dict(zip(names, index, strict=True)), rows.d, rows.y)
+                return (rows.weights * terms).sum()
+
+            columns = [rows.columns[name] for name in names]
+            index = [
+                rows.offsets[n] + matmul(point[self.blocks[n]], rows.columns[n]) for n in names
+            ]
+            (value, first), push = jax.linearize(jax.value_and_grad(total), index)
+            # Rows are independent, so moving one index on every row gives all its second derivatives.
+            directions = [
+                jnp.broadcast_to(e[:, None], (len(names), len(rows.d)))
+                for e in jnp.eye(len(names), dtype=point.dtype)
+            ]
+            _, second = jax.vmap(push)(directions)
+            upper = []
+            for a, name in enumerate(names):
+                weighted = jnp.concatenate(
+                    [second[b][a][None] * columns[b] for b in range(a, len(names))]
+                )
+                upper.append(
+                    jnp.pad(matmul(columns[a], weighted.T), ((0, 0), (self.blocks[name].start, 0)))
+                )
+            score = jnp.concatenate([matmul(c, g) for c, g in zip(columns, first, strict=True)])
+            return value, score, jnp.concatenate(upper)
+
+        value, score, upper = jax.tree.map(lambda x: x.sum(0), lax.map(of_block, self.rows))
+        # Dropped columns get a quadratic term, which holds their coordinates at zero.
+        ridge = jnp.where(jnp.concatenate(self._stacked("independent")), 0, self.size)
+        information = jnp.diag(ridge) - jnp.triu(upper) - jnp.triu(upper, 1).T
+        return Derivatives(value - (ridge * point**2).sum() / 2, score - ridge * point, information)
+
+    def ceiling(self, point: Array, step: Array, at: Derivatives, axis: int, sign: Array) -> Array:
+        return jnp.full_like(at.value, jnp.inf)
+
+
+def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
+    matrices, weights = designs(family, data), data.row_weights
+    ones = jnp.ones_like(weights)
+    # Unseen outcomes take a value that is seen elsewhere, so that every branch stays finite.
+    seen = family.rows_used("y", data.d) & (weights > 0)
+    y = jnp.where(seen, observed_outcome(family, data), jnp.nan_to_num(data.y[jnp.argmax(seen)]))
+    targets = {outcome.name: family.rough_index(y) for outcome in family.outcomes}
+    targets["selection"] = jnp.where(data.d, ones, -ones)
+    has_scale = any(parameter.is_scale for parameter in family.parameters)
+
+    def basis(name: str, target: Array, scaled: bool = False) -> Basis:
+        used = jnp.where(family.rows_used(name, data.d), weights, 0)
+        return basis_of(matrices[name], used, target, scaled)
+
+    bases = {
+        n: basis(n, targets[n], has_scale and n != "selection")
+        for n in family.equations
+        if n in targets
+    }
+    for parameter in family.parameters:
+        start = parameter.start + (
+            jnp.log(bases[family.equations[0]].spread) if parameter.is_scale else 0 * ones[0]
+        )
+        if parameter.name in matrices:
+            bases[parameter.name] = basis(parameter.name, start * ones)
+        else:
+            unit, yes = ones[:1, None], jnp.ones(1, bool)
+            bases[parameter.name] = Basis(
+                ones[:, None], unit, unit, yes, start[None], ones[0], yes[0]
+            )
+
+    n = len(y)
+    count = -(-n // (2 * plan.block))
+    length = -(-n // count)
+
+    def in_blocks(array: Array, mode: str = "edge") -> Array:
+        padded = jnp.pad(array, [(0, count * length - n)] + [(0, 0)] * (array.ndim - 1), mode)
+        return jnp.moveaxis(padded.reshape(count, length, *array.shape[1:]), 1, -1)
+
+    # On a row that does not use it, an equation's index is what it is on average, for the same reason.
+    offsets = {}
+    for name, found in bases.items():
+        used = family.rows_used(name, data.d) & (weights > 0)
+        offset = matmul(matrices.get(name, ones[:, None]), found.centre)
+        offsets[name] = in_blocks(jnp.where(used, offset, offset[jnp.argmax(used)]))
+    columns = {name: in_blocks(found.columns) for name, found in bases.items()}
+    rows = _Rows(columns, offsets, in_blocks(data.d), in_blocks(y), in_blocks(weights, "constant"))
+
+    collinear = jnp.concatenate(
+        [~bases[name].independent & (data.picks.get(name, 0) >= 0) for name in family.equations]
+    )
+    counts = jnp.stack([jnp.where(data.d == side, weights, 0).sum() for side in (False, True)])
+    if "selection" not in family.equations:
+        counts = counts.at[0].set(1)
+    finite = jnp.stack([jnp.isfinite(array).all() for array in (y, *offsets.values())]).all()
+    finite &= family.admits(y).all()
+    noisy = jnp.stack([found.noisy for found in bases.values()]).all()
+    return GenericProblem(
+        family, blocks(family, data), bases, rows, weights.sum(), jnp.zeros(len(collinear), y.dtype),
+        collinear, data_status(counts, finite, collinear, noisy),
+    )  # fmt: skip

@@ -1,0 +1,145 @@
+"""`sample`: from formulas and a data frame to the posterior."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from threading import Event, Lock
+from typing import Any
+
+import blackjax
+import jax
+import numpy as np
+import numpyro
+from tqdm.auto import tqdm
+
+from heckjax import runtime
+from heckjax.bayes import nuts, programs
+from heckjax.bayes.diagnostics import diagnose
+from heckjax.bayes.priors import resolve
+from heckjax.errors import ConvergenceWarning, DataError
+from heckjax.frames.sample import Sample, formulas_for, prepare
+from heckjax.frames.survey import SurveyColumns
+from heckjax.models import Family, family_for
+from heckjax.results.layout import Layout
+from heckjax.results.posterior import Posterior, describe_priors
+from heckjax.results.problems import without_collinear
+from heckjax.simulation.batching import plan_for_one
+from heckjax.simulation.designs import check_count
+from heckjax.simulation.drawing import cell_key
+
+# If draws diverge, sampling starts again with the full warm-up and ever smaller steps.
+_ATTEMPTS = ((nuts.BRIEF, 0.95), (nuts.BRIEF + 1, 0.95), (nuts.BRIEF + 1, 0.995))
+_MOST_VALUES = 250_000_000
+
+
+def sample(
+    selection: str,
+    outcome: str | Sequence[str],
+    data: Any,
+    *,
+    model: str | Family = "heckman",
+    priors: Mapping[Any, Any] | None = None,
+    chains: int = 4,
+    draws: int = 1000,
+    seed: int = 0,
+    freq_weights: str | None = None,
+    progress: bool = True,
+) -> Posterior:
+    """Draw from a selection model's joint posterior by NUTS, with nothing to tune.
+
+    Args:
+        selection: A formula, as in `fit`.
+        outcome: A formula, as in `fit`.
+        data: A pandas, polars or Arrow table.
+        model: A family, or its name. "linear" is the naive model of the selected rows alone.
+        priors: NumPyro distributions, keyed "selection", "outcome", "sigma", "rho" or
+            (equation, term). They are on the natural scale, and truncated to its support.
+        chains: How many chains. They run in parallel.
+        draws: How many draws each chain keeps.
+        seed: The same seed gives the same draws, on any number of cores.
+        freq_weights: The column that says how many times each row occurs.
+        progress: Whether to show a progress bar when sampling takes over a second.
+    """
+    family = family_for(model)
+    chains, draws = check_count("chains", chains, 1, 1024), check_count("draws", draws, 8, 10**7)
+    check_count("seed", seed, 0, 2**63)
+    survey = SurveyColumns(freq_weights=freq_weights)
+    prepared = prepare(family, formulas_for(family, selection, outcome), data, survey)
+    if (count := chains * draws * len(Layout(family, prepared).real)) > _MOST_VALUES:
+        raise DataError(f"That is {count:,} values to keep, and the limit is {_MOST_VALUES:,}.")
+
+    def look(sample: Sample) -> tuple[Any, ...]:
+        terms = {name: regressors.terms for name, regressors in sample.regressors.items()}
+        static, numbers, given = resolve(family, terms, priors)
+        versions = (blackjax.__version__, numpyro.__version__)
+        compiled = programs.Model(family, static, plan_for_one(len(sample.rows)), versions)
+        arguments = jax.device_put((numbers, sample.data))
+        found = runtime.run(programs.survey, (compiled,), *arguments)
+        return found.status, found.collinear, compiled, arguments, found, given
+
+    with runtime.precision():
+        # Padding would add dimensions for NUTS to explore.
+        prepared, notes, (_, _, compiled, arguments, found, given) = without_collinear(
+            family, prepared, look, Sample.unpadded
+        )
+        arguments = (*arguments, found.ridges)
+        with tqdm(
+            total=chains * draws, unit=" draws", delay=1, leave=False, disable=not progress
+        ) as bar:
+            for attempt, (stage, target) in enumerate(_ATTEMPTS):
+                keys = [cell_key(seed, {"chain": c, "attempt": attempt}) for c in range(chains)]
+                bar.update(-bar.n)
+                last, blocks, values = _run_chains(
+                    compiled, arguments, keys, draws, stage, target, bar
+                )
+                if not blocks.diverging.any():
+                    break
+        layout = Layout(family, prepared)
+        index, places = layout.reported()
+        diagnostics = jax.device_get(runtime.run(diagnose, (), values[..., places]))
+        described = describe_priors(layout, given, *map(float, found.moments))
+    result = Posterior(
+        family,
+        prepared,
+        index,
+        values[..., places],
+        blocks,
+        last,
+        diagnostics,
+        described,
+        tuple(notes),
+    )
+    for problem in result.problems():
+        warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+    return replace(result, notes=(*result.problems(), *notes))
+
+
+def _run_chains(
+    model: programs.Model, arguments: tuple[Any, ...], keys: list[Any], draws: int, stage: int,
+    target: float, bar: Any,
+) -> tuple[nuts.Chain, nuts.Block, Any]:  # fmt: skip
+    counting, stopped = Lock(), Event()
+
+    def run(key: Any) -> Any:
+        here = jax.device_put(arguments, runtime.device())
+        blank = np.zeros(here[-1][0].points.shape[1])
+        chain, kept = nuts.Chain(key, blank, np.float64(0), blank, np.int32(stage), np.False_), []
+        fresh, left = True, draws
+        while left and not stopped.is_set():
+            sampling, settings = (
+                chain.stage == nuts.SAMPLING,
+                (np.bool_(fresh), np.int32(left), np.float64(target)),
+            )
+            chain, *found = jax.device_get(
+                runtime.run(programs.advance, (model,), *here, chain, *settings)
+            )
+            fresh, count = False, min(left, nuts.BLOCK) * int(sampling)
+            kept.append(jax.tree.map(lambda x, count=count: x[:count], found))
+            left -= count
+            with counting:
+                bar.update(count)
+        return chain, *jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+
+    return jax.tree.map(
+        lambda *each: np.stack(each), *runtime.in_parallel(run, keys, on_exit=stopped.set)
+    )
