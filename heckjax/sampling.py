@@ -23,7 +23,7 @@ from heckjax.models import Family, family_for
 from heckjax.results.layout import Layout
 from heckjax.results.posterior import Posterior, describe_priors
 from heckjax.results.problems import without_collinear
-from heckjax.simulation.batching import plan_for_one
+from heckjax.simulation.batching import plan_for
 from heckjax.simulation.designs import check_count
 from heckjax.simulation.drawing import cell_key
 
@@ -72,7 +72,9 @@ def sample(
         terms = {name: regressors.terms for name, regressors in sample.regressors.items()}
         static, numbers, given = resolve(family, terms, priors)
         versions = (blackjax.__version__, numpyro.__version__)
-        compiled = programs.Model(family, static, plan_for_one(len(sample.rows)), versions)
+        compiled = programs.Model(
+            family, static, plan_for(len(sample.rows), runtime.on_cpu()), versions
+        )
         arguments = jax.device_put((numbers, sample.data))
         found = runtime.run(programs.survey, (compiled,), *arguments)
         return found.status, found.collinear, compiled, arguments, found, given

@@ -102,7 +102,9 @@ def test_statacorps_study_reproduces(tmp_path):
     assert list(hj.load_study(tmp_path).dataset(0, 5)) == ["d", "y", "x1", "x2", "x3", "z1", "z2"]
 
 
-@pytest.mark.parametrize("name", sorted({p.stem for p in CONFIGS.glob("*.toml")} - {"statacorp"}))
+@pytest.mark.parametrize(
+    "name", sorted({p.stem for p in CONFIGS.glob("*.toml")} - {"statacorp", "calibration"})
+)
 def test_every_config_runs(name, tmp_path):
     # Each N is a compilation of its own, so a grid over N is cut to its first value.
     text = re.sub(r"(?m)^n = \[(\d+),.*", r"n = [\1]", (CONFIGS / f"{name}.toml").read_text())

@@ -53,7 +53,7 @@ def trace_ridges(posterior: Posterior) -> tuple[Ridge, ...]:
 
 
 def _usual_step_size(dimension: int) -> float:
-    return 1.4 * dimension**-0.25
+    return 1.7 * dimension**-0.25
 
 
 def start_chain(posterior: Posterior, ridges: tuple[Ridge, ...], key: Array, stage: Array) -> Chain:
@@ -95,9 +95,10 @@ def advance(
 
     warming = chain.stage < SAMPLING
     length = jnp.where(warming, jnp.asarray(_LENGTHS)[chain.stage], jnp.minimum(most, BLOCK))
+    brief = jnp.where(jnp.stack([ridge.irregular for ridge in ridges]).any(), 0.85, 0.7)
     # Started near its answer, the step size needs less exploring than the default's.
     begin, update, final = dual_averaging_adaptation(
-        jnp.where(chain.stage == BRIEF, 0.8, careful), gamma=0.2
+        jnp.where(chain.stage == BRIEF, brief, careful), gamma=0.2
     )
     key, stream = jax.random.split(chain.key)
 
@@ -139,8 +140,12 @@ def advance(
     late = (jnp.arange(BLOCK) >= 20) & (jnp.arange(BLOCK) < length)
     variances = jnp.var(block.theta, axis=0, where=late[:, None])
     step_size = jnp.where(warming, final(tuning), chain.step_size)
+    # On a white normal, 7 steps of about 0.9 make a full circle, and NUTS misses the U-turn. Three
+    # steps of over 1 turn it at less than half the cost.
+    out_of_step = (chain.stage == BRIEF) & (step_size > 0.8) & (step_size < 1.03)
+    step_size = jnp.where(out_of_step, jnp.where(step_size > 0.9, 1.03, 0.8), step_size)
     others = jnp.delete(variances, axes[0])
-    white = (step_size > 0.6 * _usual_step_size(len(variances))) & ~(block.diverging & late).any()
+    white = (step_size > 0.5 * _usual_step_size(len(variances))) & ~(block.diverging & late).any()
     white &= ((others > 0.25) & (others < 4)).all()
     stage = jnp.where(
         (chain.stage == BRIEF) & white, SAMPLING, jnp.minimum(chain.stage + 1, SAMPLING)

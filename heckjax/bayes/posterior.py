@@ -43,14 +43,14 @@ def _loglik_of(problem: Problem) -> Callable[[Array], Array]:
 
     @jax.custom_jvp
     def value_and_score(point: Array) -> tuple[Array, Array]:
-        at = problem.derivatives(point)
+        at = problem.derivatives(point, exact=False)
         return at.value, at.score
 
     @value_and_score.defjvp
     def _(
         primals: tuple[Array], tangents: tuple[Array]
     ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        at = problem.derivatives(*primals)
+        at = problem.derivatives(primals[0], exact=False)
         return (at.value, at.score), (
             matmul(at.score, *tangents),
             -matmul(at.information, *tangents),
@@ -87,7 +87,7 @@ def _between(
 def make_posterior(
     family: Family, priors: Priors, numbers: list[Array], data: Data, plan: Plan
 ) -> Posterior:
-    problem = make_problem(family, data, plan._replace(mixed=False))
+    problem = make_problem(family, data, plan)
     loglik, prior = _loglik_of(problem), log_prior(family, priors, numbers, data)
     centre, push = jax.linearize(problem.theta, problem.start)
     stretch = jax.vmap(push)(jnp.eye(len(centre), dtype=centre.dtype))

@@ -31,7 +31,9 @@ class Ridge(NamedTuple):
 
     points: Array
     tangents: Array
-    whiteners: Array
+    roots: Array
+    """Upper triangular square roots of the conditional covariances."""
+    diagonals: Array
     log_marginal: Array
     peak: Array
     width: Array
@@ -76,7 +78,8 @@ def trace_ridge(posterior: Posterior, axis: int) -> Ridge:
     )
 
     f = (jnp.arange(_CELLS_A_NODE, dtype=zero.dtype)[None] + 0.5) / _CELLS_A_NODE
-    heights = nodes.value + jnp.log(jnp.diagonal(whiteners, axis1=1, axis2=2)).sum(1)
+    diagonals = jnp.diagonal(whiteners, axis1=1, axis2=2)
+    heights = nodes.value + jnp.log(diagonals).sum(1)
     tilt = jnp.diff(heights - nodes.value)[:, None]
     rates = _SPACING * nodes.slope[:-1, None] + tilt, _SPACING * nodes.slope[1:, None] + tilt
     fine = hermite(f, (heights[:-1, None], heights[1:, None]), rates).ravel()
@@ -92,32 +95,39 @@ def trace_ridge(posterior: Posterior, axis: int) -> Ridge:
     width = jnp.where(mass.max() > 0.3, jnp.minimum(width, curvature**-0.5), width)
     beyond = (mass * (jnp.abs(centres - peak) > 3 * width + 2 * _CELL)).sum()
     return Ridge(
-        nodes.point, _SPACING * nodes.tangent, whiteners, log_marginal, peak, width, beyond > 0.015
+        nodes.point,
+        _SPACING * nodes.tangent,
+        whiteners.mT,
+        diagonals,
+        log_marginal,
+        peak,
+        width,
+        beyond > 0.015,
     )
 
 
-def _at(ridge: Ridge, axis: int, a: Array) -> tuple[Array, Array]:
-    """The conditional mode and the whitener, interpolated, and constant past the last node."""
+def _at(ridge: Ridge, a: Array) -> tuple[Array, Array, Array, Array]:
+    """The conditional mode; the two nearest nodes' roots and diagonals; and the place between."""
     place = (jnp.clip(a, -_END, _END) + _END) / _SPACING
     left = jnp.minimum(jnp.floor(place), 2 * _NODES_EACH_WAY - 1).astype(jnp.int32)
     f = place - left.astype(a.dtype)
-    points, tangents, whiteners = (lax.dynamic_slice_in_dim(x, left, 2) for x in ridge[:3])
+    points, tangents, roots, diagonals = (lax.dynamic_slice_in_dim(x, left, 2) for x in ridge[:4])
     mode = hermite(f, (points[0], points[1]), (tangents[0], tangents[1]))
-    return mode, whiteners[0] + f * (whiteners[1] - whiteners[0])
+    return mode, roots, diagonals, f
 
 
 def from_standard(ridge: Ridge, axis: int, position: Array) -> tuple[Array, Array]:
     """The posterior's point for a standardised position, and the log-Jacobian."""
     a = ridge.peak + ridge.width * position[axis]
-    mode, whitener = _at(ridge, axis, a)
-    is_axis = jnp.arange(len(position)) == axis
-    point = jnp.where(is_axis, a, mode + matmul(position, whitener))
-    return point, jnp.log(jnp.diagonal(whitener)).sum()
+    mode, roots, diagonals, f = _at(ridge, a)
+    left, right = matmul(roots.reshape(-1, len(position)), position).reshape(2, -1)
+    point = jnp.where(jnp.arange(len(position)) == axis, a, mode + left + f * (right - left))
+    return point, jnp.log(diagonals[0] + f * (diagonals[1] - diagonals[0])).sum()
 
 
 def to_standard(ridge: Ridge, axis: int, point: Array) -> Array:
-    mode, whitener = _at(ridge, axis, point[axis])
-    position = jax.scipy.linalg.solve_triangular(whitener.T, point - mode)
+    mode, roots, _, f = _at(ridge, point[axis])
+    position = jax.scipy.linalg.solve_triangular(roots[0] + f * (roots[1] - roots[0]), point - mode)
     return position.at[axis].set((point[axis] - ridge.peak) / ridge.width)
 
 

@@ -172,7 +172,7 @@ def _log_cdf_sums(rows: Rows, u: Array) -> tuple[Array, Array, Array]:
         value, mills, delta = normal.tail(index)
         return Sums((value,), (mills,), (delta,))
 
-    (value,), (first,), (second,) = rows.sums(u.astype(rows.weights.dtype), terms)
+    (value,), (first,), (second,) = rows.sums(u, terms)
     return value.astype(u.dtype), first.astype(u.dtype), second.astype(u.dtype)
 
 

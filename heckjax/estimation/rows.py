@@ -30,19 +30,12 @@ class Sums(NamedTuple):
 Terms = Callable[[Array], Sums]
 
 
-def _combine(coefficients: Array, basis: Array) -> Array:
-    """coefficients @ basis, unrolled so that it fuses with what follows."""
-    total = coefficients[0] * basis[0]
-    for j in range(1, len(basis)):
-        total += coefficients[j] * basis[j]
-    return total
-
-
 class Products(NamedTuple):
     basis: Array
     products: Array
     d: Array
     weights: Array
+    """A row for each regime, zero outside it."""
 
     @staticmethod
     def of(basis: Array, d: Array, weights: Array) -> "Products":
@@ -58,17 +51,18 @@ class Products(NamedTuple):
         return Products.of(basis, self.d, self.weights)
 
     def sums(self, coefficients: Array, terms: Terms) -> Sums:
-        unselected, selected = (_combine(u, self.basis) for u in coefficients)
+        unselected, selected = (
+            matmul(u, self.basis) for u in coefficients.astype(self.basis.dtype)
+        )
         factors = terms(jnp.where(self.d, selected, unselected))
-        weights = [jnp.where(self.d == r, self.weights, 0) for r in (False, True)]
         i, j = np.indices((len(self.basis),) * 2)
         packed = np.maximum(i, j) * (np.maximum(i, j) + 1) // 2 + np.minimum(i, j)
 
         def by_regime(matrix: Array, f: Array) -> Array:
-            return jnp.stack([matmul(matrix, w * f) for w in weights])
+            return jnp.stack([matmul(matrix, w * f) for w in self.weights])
 
         return Sums(
-            tuple(jnp.stack([matmul(w, f) for w in weights]) for f in factors.scalars),
+            tuple(matmul(self.weights, f) for f in factors.scalars),
             tuple(by_regime(self.basis, f) for f in factors.vectors),
             tuple(by_regime(self.products, f)[:, packed] for f in factors.matrices),
         )
@@ -88,7 +82,7 @@ class Blocks(NamedTuple):
     def sums(self, coefficients: Array, terms: Terms) -> Sums:
         def of_block(block: Blocks) -> Sums:
             basis, w = block.basis, block.weights
-            factors = terms(matmul(coefficients[block.regime], basis))
+            factors = terms(matmul(coefficients[block.regime].astype(basis.dtype), basis))
             return Sums(
                 tuple(matmul(w, f) for f in factors.scalars),
                 tuple(matmul(basis, w * f) for f in factors.vectors),
@@ -97,11 +91,11 @@ class Blocks(NamedTuple):
 
         def add(total: Sums, block: Blocks) -> tuple[Sums, None]:
             return jax.tree.map(
-                lambda t, s: t.at[block.regime].add(s), total, of_block(block)
+                lambda t, s: t.at[block.regime].add(s.astype(t.dtype)), total, of_block(block)
             ), None
 
         shapes = jax.eval_shape(of_block, jax.tree.map(lambda a: a[0], self))
-        zeros = jax.tree.map(lambda s: jnp.zeros((2, *s.shape), s.dtype), shapes)
+        zeros = jax.tree.map(lambda s: jnp.zeros((2, *s.shape), coefficients.dtype), shapes)
         return lax.scan(add, zeros, self)[0]
 
 
@@ -113,7 +107,8 @@ def arrange(columns: Array, used: Array, d: Array, weights: Array, block: int) -
     n, m = columns.shape
     if n * m * (m + 1) // 2 <= _MOST_PRODUCTS:
         keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (weights > 0)[None]
-        return Products.of(jnp.where(keep, columns.T, 0), d, weights)
+        by_regime = jnp.stack([jnp.where(d, 0, weights), jnp.where(d, weights, 0)])
+        return Products.of(jnp.where(keep, columns.T, 0), d, by_regime)
     block = min(block, -(-n // 64) * 16)
     count = -(-n // block) + 1
     # Unselected rows fill the slots from the front and selected rows from the back. The spare

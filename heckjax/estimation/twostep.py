@@ -1,6 +1,6 @@
 """Heckman's two-step estimator, with the Heckman-Greene covariance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -41,16 +41,16 @@ def _mills_sums(problem: OlsenProblem, rows: Rows, probit: Array) -> Sums:
         _, mills, delta = normal.tail(index)
         return Sums((mills**2, delta, delta * mills**2), (mills, delta * mills), (delta,))
 
-    return rows.sums(matmul(problem.selection_map, probit).astype(rows.weights.dtype), terms)
+    return rows.sums(matmul(problem.selection_map, probit), terms)
 
 
-def _regress(problem: OlsenProblem, linear: Linear, sums: Sums) -> _Regression:
+def _regress(problem: OlsenProblem, linear: Linear, sums: Sums, rows_dtype: Any) -> _Regression:
     seen, n = np.array(linear.outcome.seen), linear.size
     square, deltas = (total[seen].sum().astype(n.dtype) for total in sums.scalars[:2])
     moments = einsum("rm,rmk->k", sums.vectors[0].astype(n.dtype), problem.residual_map)
     cross, with_outcome = moments[linear.place[:-1]], moments[linear.place[-1]]
     left = square - (cross**2).sum() / n
-    identified = left > 100 * jnp.finfo(sums.scalars[0].dtype).eps ** 0.9 * square
+    identified = left > 100 * jnp.finfo(rows_dtype).eps ** 0.9 * square
     lambda_ = jnp.where(identified, with_outcome / left, 0)
     sigma = jnp.sqrt(1 - lambda_ * with_outcome / n + lambda_**2 * deltas / n)
     # Stata's rule: a rho outside [-1, 1] is truncated, and sigma made to agree.
@@ -67,10 +67,11 @@ def _point(probit: Array, linear: Linear, step: _Regression, largest_rho: float)
 
 def twostep_start(problem: OlsenProblem, probit: Array) -> tuple[Array, Array]:
     """The two-step estimate as a starting point for ML, and whether it exists."""
-    sums = _mills_sums(problem, problem.rough_rows or problem.rows, probit)
+    rows = problem.rough_rows or problem.rows
+    sums = _mills_sums(problem, rows, probit)
     point, identified = probit, jnp.array(True)
     for linear in problem.linears:
-        step = _regress(problem, linear, sums)
+        step = _regress(problem, linear, sums, rows.basis.dtype)
         point, identified = _point(point, linear, step, 0.99), identified & step.identified
     return point, identified
 
@@ -87,7 +88,7 @@ def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStep
     own = jnp.zeros((size, size), point.dtype)
     inherited = jnp.zeros((size, z.shape[2]), point.dtype)
     inherited = inherited.at[selection].set(matmul(problem.selection_whitener.T, probit_root))
-    steps = [_regress(problem, linear, sums) for linear in problem.linears]
+    steps = [_regress(problem, linear, sums, point.dtype) for linear in problem.linears]
     for number, (linear, step) in enumerate(zip(problem.linears, steps, strict=True)):
         point = _point(point, linear, step, 1.0)
         seen, k = np.array(linear.outcome.seen), len(step.slopes)
