@@ -18,13 +18,20 @@ if TYPE_CHECKING:
     from heckjax.estimation.newton import newton
     from heckjax.estimation.status import Status
     from heckjax.fitting import fit
+    from heckjax.frames.files import read_table
     from heckjax.many import Fits, fit_many
+    from heckjax.matching import match
     from heckjax.models.likelihood import loglik
     from heckjax.models.pointwise import logpdf
+    from heckjax.propensities import propensity
+    from heckjax.ranking import rank_copulas
+    from heckjax.results.compare import Comparison, compare
     from heckjax.results.fit import Fit
+    from heckjax.results.match import Match
     from heckjax.results.posterior import Posterior
     from heckjax.sampling import sample
     from heckjax.simulating import Simulated, simulate
+    from heckjax.simulation.choice_based import choice_based
     from heckjax.simulation.designs import Draw
     from heckjax.study.run import run_study
     from heckjax.study.study import Study, load_study
@@ -34,6 +41,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BoundaryWarning",
     "CollinearityWarning",
+    "Comparison",
     "ConvergenceWarning",
     "DataError",
     "Draw",
@@ -41,19 +49,26 @@ __all__ = [
     "Fit",
     "Fits",
     "HeckjaxWarning",
+    "Match",
     "Posterior",
     "Simulated",
     "Status",
     "Study",
     "StudyWarning",
+    "choice_based",
+    "compare",
     "datasets",
     "fit",
     "fit_many",
     "load_study",
     "loglik",
     "logpdf",
+    "match",
     "models",
     "newton",
+    "propensity",
+    "rank_copulas",
+    "read_table",
     "run_study",
     "sample",
     "simulate",
@@ -61,6 +76,14 @@ __all__ = [
 
 # JAX, pandas and formulaic take a second to import, so each name loads on first use.
 _MODULES = {
+    "Comparison": "results.compare",
+    "compare": "results.compare",
+    "read_table": "frames.files",
+    "rank_copulas": "ranking",
+    "Match": "results.match",
+    "match": "matching",
+    "propensity": "propensities",
+    "choice_based": "simulation.choice_based",
     "Posterior": "results.posterior",
     "logpdf": "models.pointwise",
     "sample": "sampling",

@@ -4,40 +4,227 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
 
 import heckjax as hj
 
+_SURVEY = ("weights", "freq_weights", "cluster", "strata", "subpop")
+_OWN = ("run", "file", "decimal", "output", "level", "selection", "outcome", "treatment")
+
+
+def _options(arguments: argparse.Namespace, *others: str) -> dict[str, Any]:
+    """The options given, for the function behind a command. It holds the defaults."""
+    return {k: v for k, v in vars(arguments).items() if k not in (*_OWN, *others) and v is not None}
+
+
+def _read(
+    arguments: argparse.Namespace, formulas: Sequence[str], columns: Sequence[Any] = ()
+) -> Any:
+    from heckjax.frames.files import read_table
+    from heckjax.frames.formula import safe_variables
+    from heckjax.results.compare import FORMATS
+
+    for path in map(Path, arguments.output or ()):
+        if path.suffix.lower() not in FORMATS:
+            raise hj.DataError(f"--output must end in one of {', '.join(FORMATS)}; got {path}.")
+        if not path.parent.is_dir():
+            raise hj.DataError(f"The folder for --output, {path.parent}, does not exist.")
+        if path.exists() and path.samefile(arguments.file):
+            raise hj.DataError("--output would overwrite the data.")
+    names = [name for text in formulas for name in safe_variables(text)]
+    return read_table(arguments.file, [*names, *filter(None, columns)], arguments.decimal)
+
+
+def _finish(arguments: argparse.Namespace, result: Any, *extras: Any) -> None:
+    from heckjax.results.export import csv_text
+
+    for path in map(Path, arguments.output or ()):
+        if path.suffix.lower() == ".csv":
+            path.write_text(csv_text(result.tidy(arguments.level)), "utf-8")
+        else:
+            hj.compare(result).save(path)
+    print(result.summary(arguments.level), *extras, sep="\n\n")
+
+
+def _pairs(texts: Sequence[str] | None) -> dict[str, str]:
+    for text in texts or ():
+        if "=" not in text:
+            raise hj.DataError(f"Write {text!r} as NAME=VALUE.")
+    return {name.strip(): value for name, _, value in (text.partition("=") for text in texts or ())}
+
+
+def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> tuple[Any, ...]:
+    """The formulas and the data for `fit` and `sample`."""
+    options["varying"] = _pairs(arguments.varying)
+    columns = [
+        *options.get("cluster", ()),
+        *(options.get(name) for name in _SURVEY if name != "cluster"),
+    ]
+    data = _read(
+        arguments, [arguments.selection, *arguments.outcome, *options["varying"].values()], columns
+    )
+    return (
+        arguments.selection,
+        arguments.outcome if arguments.outcome[1:] else arguments.outcome[0],
+        data,
+    )
+
+
+def _fit(arguments: argparse.Namespace) -> None:
+    options = _options(arguments, "margins", "diagnostics")
+    fit = hj.fit(*_model(arguments, options), **options)
+    extras: list[Any] = [fit.diagnostics()] if arguments.diagnostics else []
+    for kind in arguments.margins or ():
+        effects = fit.marginal_effects(kind, level=arguments.level).to_string(
+            index=False, float_format="{:.5g}".format
+        )
+        extras.append(f"Average marginal effects on {kind}\n{effects}")
+    _finish(arguments, fit, *extras)
+
+
+def _sample(arguments: argparse.Namespace) -> None:
+    options = _options(arguments, "prior", "quiet")
+    model = _model(arguments, options)
+    _finish(
+        arguments,
+        hj.sample(*model, priors=_pairs(arguments.prior), progress=not arguments.quiet, **options),
+    )
+
+
+def _match(arguments: argparse.Namespace) -> None:
+    options = _options(arguments)
+    with suppress(KeyError, ValueError):
+        options["trim"] = float(options["trim"])
+    given = (arguments.outcome, arguments.baseline, arguments.score, arguments.bias_adjust)
+    data = _read(arguments, [arguments.treatment, *filter(None, given)])
+    found = hj.match(arguments.treatment, arguments.outcome, data, **options)
+    _finish(arguments, found, found.balance().to_string(float_format="{:.3g}".format))
+
 
 def _study(arguments: argparse.Namespace) -> None:
-    study = hj.run_study(
-        arguments.config,
-        arguments.out,
-        replications=arguments.replications,
-        scheduler=arguments.scheduler,
-        over=arguments.over,
-        progress=not arguments.quiet,
-    )
+    study = hj.run_study(progress=not arguments.quiet, **_options(arguments, "quiet"))
     print(f"Wrote summary.csv, summary.tex and report.html in {arguments.out}\n")
     print(study.table(arguments.over))
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"heckjax: error: {message}. See {self.prog} --help.\n")
+
+
+def _on_a_file(commands: Any, run: Any, description: str) -> Any:
+    parser = commands.add_parser(run.__name__.strip("_"), help=description, description=description)
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("file", metavar="FILE", help="CSV, TSV, xlsx, Parquet or Stata .dta")
+    add(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="'.' or ',', where a file leaves it in doubt",
+    )
+    add(
+        "--output",
+        action="append",
+        metavar="FILE",
+        help="write a table: .csv, .tex, .md, .html or .txt",
+    )
+    add("--level", type=float, default=0.95, help="of the intervals (0.95)")
+    add("--seed", type=int, help="for random draws (0)")
+    if run is not _match:
+        add("--selection", required=True, metavar="FORMULA", help="such as 'works ~ age + kids'")
+        add(
+            "--outcome",
+            required=True,
+            action="append",
+            metavar="FORMULA",
+            help="twice for two regimes",
+        )
+        add(
+            "--model",
+            help="heckman (the default), heckprobit, switching, treatment, student_t, ...",
+        )
+        add("--varying", action="append", metavar="NAME=FORMULA", help="such as 'sigma=~ age'")
+        add("--freq-weights", metavar="COLUMN")
+    return add
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="heckjax", description=hj.__doc__)
+    parser = _Parser(prog="heckjax", description=hj.__doc__)
     parser.add_argument("--version", action="version", version=hj.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
+    add = _on_a_file(commands, _fit, "fit a selection model")
+    add("--method", help="ml (the default), twostep, semiparametric, ols or probit")
+    add("--search", help="global (the default) or local")
+    add("--vcov", help="oim, opg, robust, cluster, heckman or bootstrap")
+    add("--cluster", action="append", metavar="COLUMN", help="twice for two-way clusters")
+    for name in ("--weights", "--strata", "--subpop"):
+        add(name, metavar="COLUMN")
+    add(
+        "--population-share",
+        type=float,
+        metavar="P",
+        help="of the selected, in a choice-based sample",
+    )
+    add("--control", help="for semiparametric: series (the default) or pairwise")
+    add(
+        "--margins",
+        action="append",
+        metavar="KIND",
+        help="print marginal effects on this prediction",
+    )
+    add("--diagnostics", action="store_true", help="print tests of exclusion and normality")
+
+    add = _on_a_file(commands, _sample, "draw from a selection model's posterior")
+    add("--prior", action="append", metavar="NAME=PRIOR", help="such as 'rho=Normal(0, 0.25)'")
+    add("--chains", type=int)
+    add("--draws", type=int)
+    add("--quiet", action="store_true", help="show no progress bar")
+
+    add = _on_a_file(commands, _match, "estimate a treatment effect by matching")
+    add(
+        "--treatment",
+        "--selection",
+        required=True,
+        metavar="FORMULA",
+        help="such as 'treated ~ age + educ'",
+    )
+    add("--outcome", required=True, metavar="COLUMN")
+    add("--estimand", help="att (the default), atc or ate")
+    add("--method", help="nearest (the default), radius, kernel or local_linear")
+    add(
+        "--no-replace",
+        dest="replace",
+        action="store_false",
+        help="match greedily, without replacement",
+    )
+    add("--bias-adjust", metavar="TERMS", help="such as 'age + educ'")
+    add("--baseline", metavar="COLUMN", help="the earlier outcome, for difference-in-differences")
+    add("--score", metavar="COLUMN", help="match on this, in place of the logit")
+    add("--trim", help="'common', or the least probability to keep")
+    add("--scale", help="log_odds (the default) or probability")
+    add("--sampling", help="random (the default) or choice_based")
+    for name in ("--caliper", "--bandwidth", "--population-share"):
+        add(name, type=float)
+    for name in ("--neighbors", "--variance-neighbors", "--bootstrap"):
+        add(name, type=int, metavar="N")
+    for name in ("--score-known", "--sample-variance"):
+        add(name, action="store_true")
+
     study = commands.add_parser("study", help="run or resume a Monte Carlo study")
-    study.add_argument("config", metavar="CONFIG", help="a TOML file")
-    study.add_argument("--out", required=True, metavar="DIR", help="the study's folder")
-    study.add_argument("--replications", type=int, metavar="N", help="override the config's count")
-    study.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
-    study.add_argument(
-        "--over", choices=["all", "converged"], default="all",
-        help="summarise all fits that gave an estimate (the default), or the converged ones",
-    )  # fmt: skip
-    study.add_argument("--quiet", action="store_true", help="show no progress bar")
-    study.set_defaults(run=_study, interrupted="Finished chunks are kept; run it again to resume.")
+    study.set_defaults(run=_study)
+    add = study.add_argument
+    add("config", metavar="CONFIG", help="a TOML file")
+    add("--out", required=True, metavar="DIR", help="the study's folder")
+    add("--replications", type=int, metavar="N", help="override the config's count")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
+    add(
+        "--over", choices=["all", "converged"], default="all", help="which fits the tables are over"
+    )
+    add("--quiet", action="store_true", help="show no progress bar")
     return parser
 
 
@@ -51,10 +238,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = _show_warning
         try:
             arguments.run(arguments)
-        except (ValueError, OSError, ModuleNotFoundError) as error:
-            print(f"heckjax: error: {' '.join(str(error).split())}", file=sys.stderr)
+        except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:
+            print(
+                f"heckjax: error: {' '.join(str(error).split()) or 'out of memory'}",
+                file=sys.stderr,
+            )
             return 1
         except KeyboardInterrupt:
-            print(f"heckjax: interrupted. {getattr(arguments, 'interrupted', '')}", file=sys.stderr)
+            kept = " Finished chunks are kept; run it again to resume." * (arguments.run is _study)
+            print(f"heckjax: interrupted.{kept}", file=sys.stderr)
             return 130
     return 0

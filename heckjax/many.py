@@ -12,7 +12,7 @@ from heckjax import runtime
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimate, Named, estimator_for
 from heckjax.estimation.status import status_names
-from heckjax.models import Heckman
+from heckjax.models import Family, family_for
 from heckjax.simulation.batching import Arrays, batch_size, fit_batch, guess_sharing
 
 
@@ -35,18 +35,20 @@ def fit_many(
     D: ArrayLike,
     y: ArrayLike,
     *,
+    model: str | Family = "heckman",
     method: str = "ml",
     search: str = "global",
     optimizer: optax.GradientTransformation | None = None,
     dtype: DTypeLike = "float64",
 ) -> Fits:
-    """Fit the Heckman model to each data set along axis 0, on every core or GPU.
+    """Fit a selection model to each data set along axis 0, on every core or GPU.
 
     `D` and `y` have shape (data sets, N), and `X` and `Z` (data sets, N, k), or (N, k) if all
     data sets share them. Include a column of ones for an intercept. `method` is "ml", "twostep",
     "ols" or "probit". A bad data set gets a status; it never raises or affects another.
     """
-    estimator = estimator_for(method, Heckman(), search, optimizer)
+    family = family_for(model)
+    estimator = estimator_for(method, family, search, optimizer)
     dtype = runtime.float_type(dtype)
     arrays = _checked(X, Z, D, y)
     total, rows, kx = arrays.X.shape
@@ -67,7 +69,11 @@ def fit_many(
     found: Estimate = jax.tree.map(lambda *part: np.concatenate(part), *parts)
 
     def table(named: Named) -> NDArray[np.floating]:
-        widths = {"outcome": kx, "selection": kz, "sigma": 1, "rho": 1}
+        widths = (
+            dict.fromkeys(family.equations, 1)
+            | {o.name: kx for o in family.outcomes}
+            | {"selection": kz}
+        )
         return np.column_stack(
             [named.get(name, np.full((total, k), np.nan, dtype)) for name, k in widths.items()]
         )

@@ -16,6 +16,7 @@ from heckjax import runtime
 from heckjax.bayes import nuts, programs
 from heckjax.bayes.diagnostics import diagnose
 from heckjax.bayes.priors import resolve
+from heckjax.checks import check_count
 from heckjax.errors import ConvergenceWarning, DataError
 from heckjax.frames.sample import Sample, formulas_for, prepare
 from heckjax.frames.survey import SurveyColumns
@@ -24,7 +25,6 @@ from heckjax.results.layout import Layout
 from heckjax.results.posterior import Posterior, describe_priors
 from heckjax.results.problems import without_collinear
 from heckjax.simulation.batching import plan_for
-from heckjax.simulation.designs import check_count
 from heckjax.simulation.drawing import cell_key
 
 # If draws diverge, sampling starts again with the full warm-up and ever smaller steps.
@@ -43,6 +43,7 @@ def sample(
     draws: int = 1000,
     seed: int = 0,
     freq_weights: str | None = None,
+    varying: Mapping[str, str] | None = None,
     progress: bool = True,
 ) -> Posterior:
     """Draw from a selection model's joint posterior by NUTS, with nothing to tune.
@@ -58,13 +59,16 @@ def sample(
         draws: How many draws each chain keeps.
         seed: The same seed gives the same draws, on any number of cores.
         freq_weights: The column that says how many times each row occurs.
+        varying: Formulas for error parameters, as in `fit`.
         progress: Whether to show a progress bar when sampling takes over a second.
     """
-    family = family_for(model)
+    family = family_for(model, varying)
     chains, draws = check_count("chains", chains, 1, 1024), check_count("draws", draws, 8, 10**7)
     check_count("seed", seed, 0, 2**63)
     survey = SurveyColumns(freq_weights=freq_weights)
-    prepared = prepare(family, formulas_for(family, selection, outcome), data, survey)
+    prepared = prepare(
+        family, formulas_for(family, selection, outcome) | dict(varying or {}), data, survey
+    )
     if (count := chains * draws * len(Layout(family, prepared).real)) > _MOST_VALUES:
         raise DataError(f"That is {count:,} values to keep, and the limit is {_MOST_VALUES:,}.")
 

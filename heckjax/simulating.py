@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from heckjax import runtime
+from heckjax.checks import check_count
 from heckjax.errors import DataError
+from heckjax.models import family_for
 from heckjax.simulation.batching import batch_size
-from heckjax.simulation.designs import check_count, heckman_design
 from heckjax.simulation.drawing import cell_key, draw_batch
+from heckjax.simulation.from_family import design_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,9 +45,10 @@ class Simulated:
 def as_frame(terms: Mapping[str, Sequence[str]], X: Any, Z: Any, D: Any, y: Any) -> "pd.DataFrame":
     import pandas as pd  # the array interface does without it
 
-    columns = {"d": np.asarray(D, int), "y": y}
+    columns = {"d": D, "y": y}
     columns |= zip(terms["outcome"], X.T, strict=True)
     columns |= zip(terms["selection"], Z.T, strict=True)
+    columns["d"] = np.asarray(D, int)
     return pd.DataFrame(columns).drop(columns="Intercept", errors="ignore")
 
 
@@ -54,12 +57,14 @@ def simulate(
 ) -> Simulated:
     """Draw `datasets` data sets of `n` rows each.
 
-    `design` takes beta, gamma, sigma, rho, share, exclusion, correlation, regressors and errors;
+    `design` takes beta, gamma, sigma, rho, share, exclusion, correlation, regressors and errors,
+    or another family as `model`;
     see docs/simulation.md. Data set i depends on the seed, the design and i alone.
     """
-    chosen, dtype = heckman_design(n, **design), runtime.float_type(dtype)
+    chosen, dtype = design_for(n=n, **design), runtime.float_type(dtype)
     values, datasets = chosen.values, check_count("datasets", datasets, 1, 2**32 - 1)
-    n, kx, kz = values["n"], len(values["beta"]), len(values["gamma"])
+    terms = chosen.terms or {}
+    n, kx, kz = values["n"], len(terms["outcome"]), len(terms["selection"])
     if (needed := datasets * n * (kx + kz + 1) * dtype.itemsize) > _MOST_BYTES:
         raise DataError(
             f"These data sets would take {needed / 2**30:,.0f} GB, and the limit is "
@@ -69,12 +74,14 @@ def simulate(
     shapes = [((kx,), dtype), ((kz,), dtype), ((), np.dtype(bool)), ((), dtype)]
     X, Z, D, y = (np.empty((datasets, n, *shape), kind) for shape, kind in shapes)
 
-    def fill(first: int) -> None:
+    equations = family_for(design.get("model", "heckman")).equations
+
+    def fill(first: int) -> NDArray[np.floating]:
         count = min(size, datasets - first)
         drawn, _ = draw_batch(chosen, key, first, size, count)
         for whole, part in zip((X, Z, D, y), drawn, strict=False):
             whole[first : first + count] = np.asarray(part)[:count]
+        return np.hstack([np.asarray((drawn.truth or {})[name])[0] for name in equations])
 
-    list(runtime.in_parallel(fill, range(0, datasets, size), dtype))
-    truth = np.r_[values["beta"], values["gamma"], values["sigma"], values["rho"]]
-    return Simulated(X, Z, D, y, truth, chosen.terms or {})
+    truth, *_ = runtime.in_parallel(fill, range(0, datasets, size), dtype)
+    return Simulated(X, Z, D, y, truth, terms)

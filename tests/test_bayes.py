@@ -17,8 +17,8 @@ from heckjax.bayes.diagnostics import diagnose
 
 HARD = load_cases("hard")
 SELECTION, OUTCOME = (
-    "age educ hushrs husage huswage kids5".split(),
-    "age educ huswage exper exper_2".split(),
+    ["age", "educ", "hushrs", "husage", "huswage", "kids5"],
+    ["age", "educ", "huswage", "exper", "exper_2"],
 )
 FORMULAS = "lfp ~ " + " + ".join(SELECTION), "log(wage) ~ " + " + ".join(OUTCOME)
 

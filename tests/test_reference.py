@@ -20,9 +20,15 @@ def fit_case(case, **extra):
         ]
     if case["name"].endswith("_local"):
         options["search"] = "local"
-    method = "probit" if case["model"] == "probit" else case["method"]
+    if case["outcome"] is None:
+        return hj.propensity(case["selection"], case_data(case), link=case["model"], **options)
     return hj.fit(
-        case["selection"], case["outcome"], case_data(case), method=method, **options, **extra
+        case["selection"],
+        case["outcome"],
+        case_data(case),
+        method=case["method"],
+        **options,
+        **extra,
     )
 
 

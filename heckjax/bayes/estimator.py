@@ -34,6 +34,7 @@ class NUTS:
     """About how many ML fits one of these takes, which sizes a study's chunks."""
 
     def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate:
+        data = data.for_all(self.family)
         terms = {name: [str(j) for j in range(data.width(name))] for name in data.picks}
         with jax.ensure_compile_time_eval():
             priors, numbers, _ = resolve(self.family, terms, dict(self.priors))

@@ -136,6 +136,9 @@ def resolve(
 
 def default_for(parameter: Parameter, spread: Any) -> dist.Distribution:
     """For a constant error parameter, on its natural scale."""
+    if parameter.prior:
+        with jax.ensure_compile_time_eval():
+            return parse_prior(parameter.prior)
     if parameter.is_scale:
         return dist.HalfNormal(WIDTH * spread, validate_args=False)
     if parameter.high < np.inf:
@@ -198,7 +201,7 @@ def log_prior(
             value = theta[where[target.equation]]
             value = value if len(target.places) == len(value) else value[np.array(target.places)]
             if parameter := constants.get(target.equation):
-                total += parameter.log_jacobian(value).sum()
+                total += jnp.log(parameter.slope(value)).sum()
                 value = parameter.natural(value)
             total += prior.log_prob(value).sum()
         return total

@@ -77,10 +77,16 @@ class ML:
     level: float = 0.95
 
     def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate:
-        problem = make_problem(self.family, data, plan)
+        problem = make_problem(self.family, data.for_all(self.family), plan)
         walk = self.search == "global" and bool(problem.dependence)
         origin, status = fit_independent(problem, precise=False)
-        fit = fit_ml(problem, origin, status, Search(walk, not walk), self.optimizer)
+        fit = fit_ml(
+            problem,
+            origin,
+            status,
+            Search(walk, not walk or len(problem.dependence) > 1),
+            self.optimizer,
+        )
         reported = report(self.family, problem.blocks, fit)
         loglik = jnp.where(has_estimate(fit.status), fit.loglik, jnp.nan)
         return _estimate(
@@ -94,7 +100,7 @@ class TwoStep:
     level: float = 0.95
 
     def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate:
-        problem = olsen_problem(self.family, data, plan)
+        problem = olsen_problem(self.family, data.for_all(self.family), plan)
         fit = fit_twostep(problem, *fit_independent(problem, precise=True))
         reported = report(self.family, problem.blocks, fit)
         raw = jnp.where(has_estimate(fit.status), fit.raw_rho, jnp.nan)
@@ -134,6 +140,10 @@ def estimator_for(
         return ML(family, search, optimizer, level)
     if search != "global" or optimizer is not None:
         raise ValueError(f"search and optimizer apply to method='ml', not to {method!r}")
+    if method in ("probit", "ols") and family != Heckman():
+        raise ValueError(
+            f"method={method!r} is a baseline for the Heckman model, not for {family.name}"
+        )
     if method == "probit":
         return ML(Probit(), level=level)
     if method == "ols":

@@ -6,6 +6,7 @@ weighted cross-products of the whitened designs give the score and the informati
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
-from heckjax.estimation.problem import Derivatives, Plan, data_status
+from heckjax.estimation.problem import Derivatives, Plan, data_status, reaches_of
 from heckjax.models import Family
 from heckjax.models.likelihood import Data, blocks, designs, observed_outcome
 from heckjax.numerics.linalg import matmul, whiten
@@ -58,6 +59,36 @@ class _Rows(NamedTuple):
     weights: Array
 
 
+@partial(jax.jit, static_argnums=0)
+def _block_sums(
+    family: Family, coefficients: list[Array], rows: _Rows
+) -> tuple[Array, Array, Array]:
+    """The value, the score, and the Hessian's upper blocks. It is jitted so as to be traced once."""
+    names = family.equations
+    columns = [rows.columns[name] for name in names]
+    index = [
+        rows.offsets[n] + matmul(b, x) for n, b, x in zip(names, coefficients, columns, strict=True)
+    ]
+
+    def total(index: list[Array]) -> Array:
+        return (
+            rows.weights * family.logpdf(dict(zip(names, index, strict=True)), rows.d, rows.y)
+        ).sum()
+
+    (value, first), push = jax.linearize(jax.value_and_grad(total), index)
+    # Rows are independent, so moving one index on every row gives all its second derivatives.
+    units = jnp.eye(len(names), dtype=value.dtype)
+    _, second = jax.vmap(push)(
+        [jnp.broadcast_to(e[:, None], (len(names), len(rows.d))) for e in units]
+    )
+    upper, width = [], sum(map(len, columns))
+    for a, own in enumerate(columns):
+        weighted = jnp.concatenate([second[b][a][None] * columns[b] for b in range(a, len(names))])
+        upper.append(jnp.pad(matmul(own, weighted.T), ((0, 0), (width - len(weighted), 0))))
+    score = jnp.concatenate([matmul(x, g) for x, g in zip(columns, first, strict=True)])
+    return value, score, jnp.concatenate(upper)
+
+
 @dataclass(frozen=True)
 class GenericProblem:
     family: Family
@@ -73,6 +104,10 @@ class GenericProblem:
     @property
     def dependence(self) -> tuple[int, ...]:
         return tuple(self.blocks[p.name].start for p in self.family.parameters if p.dependence)
+
+    @property
+    def reaches(self) -> dict[int, float]:
+        return reaches_of(self.family, self.blocks, self.start.dtype)
 
     @property
     def constant(self) -> Array:
@@ -92,35 +127,9 @@ class GenericProblem:
         )
 
     def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
-        names = list(self.blocks)
-
-        def of_block(rows: _Rows) -> tuple[Array, Array, Array]:
-            def total(index: list[Array]) -> Array:
-                terms = self.family.logpdf(dict(zip(names, index, strict=True)), rows.d, rows.y)
-                return (rows.weights * terms).sum()
-
-            columns = [rows.columns[name] for name in names]
-            index = [
-                rows.offsets[n] + matmul(point[self.blocks[n]], rows.columns[n]) for n in names
-            ]
-            (value, first), push = jax.linearize(jax.value_and_grad(total), index)
-            # Rows are independent, so moving one index on every row gives all its second derivatives.
-            directions = [
-                jnp.broadcast_to(e[:, None], (len(names), len(rows.d)))
-                for e in jnp.eye(len(names), dtype=point.dtype)
-            ]
-            _, second = jax.vmap(push)(directions)
-            upper = []
-            for a, name in enumerate(names):
-                weighted = jnp.concatenate(
-                    [second[b][a][None] * columns[b] for b in range(a, len(names))]
-                )
-                upper.append(
-                    jnp.pad(matmul(columns[a], weighted.T), ((0, 0), (self.blocks[name].start, 0)))
-                )
-            score = jnp.concatenate([matmul(c, g) for c, g in zip(columns, first, strict=True)])
-            return value, score, jnp.concatenate(upper)
-
+        of_block = partial(
+            _block_sums, self.family, [point[block] for block in self.blocks.values()]
+        )
         value, score, upper = jax.tree.map(lambda x: x.sum(0), lax.map(of_block, self.rows))
         # Dropped columns get a quadratic term, which holds their coordinates at zero.
         ridge = jnp.where(jnp.concatenate(self._stacked("independent")), 0, self.size)

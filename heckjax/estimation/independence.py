@@ -22,15 +22,23 @@ def tolerance(problem: Problem) -> Array:
 def fit_independent(problem: Problem, precise: bool | Array) -> tuple[Iterate, Array]:
     """Probit and OLS, for a Gaussian family. Unless `precise`, to a fraction of an error.
 
-    Under separation the gain dies away while each step goes on moving the selection index.
+    Under separation the gain dies away while each step goes on moving an index.
     """
     flat = 1e-8 if problem.start.dtype == jnp.float64 else 1e-5
 
     def moving(it: Iterate) -> Array:
-        return problem.size * (it.step[problem.blocks["selection"]] ** 2).sum() > 0.05**2
+        indices = (
+            block
+            for name, block in problem.blocks.items()
+            if name.startswith(("selection", "outcome"))
+        )
+        return problem.size * sum((it.step[block] ** 2).sum() for block in indices) > 0.05**2
 
     def done(it: Iterate) -> Array:
         close = jnp.where(precise, it.exact & (it.decrement < tolerance(problem)), it.decrement < 1)
+        # A parameter on its way to a boundary, such as infinite degrees of freedom, is left there.
+        for axis, reach in problem.reaches.items():
+            close |= (jnp.abs(it.point[axis]) > reach) & (it.decrement < 1e-3)
         return jnp.where(moving(it), it.exact & (it.decrement < flat), close)
 
     last, finished = maximise(

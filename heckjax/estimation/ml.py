@@ -13,7 +13,7 @@ from heckjax.estimation.independence import tolerance
 from heckjax.estimation.newton import Iterate, maximise
 from heckjax.estimation.olsen import OlsenProblem, olsen_problem
 from heckjax.estimation.problem import Plan, Problem
-from heckjax.estimation.search import nothing_found, reach, walk
+from heckjax.estimation.search import Findings, nothing_found, walk
 from heckjax.estimation.status import Status, first_of
 from heckjax.estimation.twostep import twostep_start
 from heckjax.models.family import Family
@@ -66,16 +66,56 @@ def make_problem(family: Family, data: Data, plan: Plan) -> Problem:
     return generic_problem(family, data, plan)
 
 
+def _limits(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    return np.array(list(problem.reaches), int), np.array(
+        list(problem.reaches.values()), problem.start.dtype
+    )
+
+
+def _walks(problem: Problem, origin: Iterate, margin: Array, skip: Array) -> Findings:
+    """Walk along each dependence parameter. With several, combine what each found.
+
+    They belong to different regimes and meet only through the selection equation, so their gains
+    nearly add. Each maximum, and each higher boundary, is tried with the others at their best.
+    """
+    if len(problem.dependence) == 1:
+        return walk(problem, origin, problem.dependence[0], margin, skip)
+    each = [walk(problem, origin, axis, margin + 5, skip) for axis in problem.dependence]
+    bests = [
+        jnp.where(f.total > 0, f.starts[jnp.argmax(f.floors)], f.edge) - origin.best_point
+        for f in each
+    ]
+    starts, wanted = [], []
+    for found, own in zip(each, bests, strict=True):
+        starts.append(
+            jnp.concatenate([found.starts[:3], found.edge[None]]) + (sum(bests) - own)[None]
+        )
+        wanted.append(
+            jnp.append(jnp.arange(3) < found.total, found.edge_value > found.floors.max() - 5)
+        )
+    order, none = jnp.argsort(~jnp.concatenate(wanted)), nothing_found(origin.best_point)
+    total = jnp.concatenate(wanted).sum(dtype=jnp.int32)
+    return none._replace(
+        starts=jnp.concatenate(starts)[order],
+        floors=jnp.full(len(order), none.edge_value),
+        total=total,
+    )
+
+
 def _climb(
     problem: Problem, start: Array, optimizer: optax.GradientTransformation | None
 ) -> _Climb:
-    axes = np.array(problem.dependence, int)
+    axes, (limited, reaches) = np.array(problem.dependence, int), _limits(problem)
+    # Near its boundary a parameter feels no pull, and the walk may have left one there.
+    for axis in set(problem.reaches) - set(problem.dependence):
+        start = start.at[axis].set(jnp.clip(start[axis], -2, 2))
 
-    def escaped(it: Iterate) -> Array:
-        return (jnp.abs(it.point[axes]) > reach(start.dtype) + 0.5).any()
+    def escaped(it: Iterate, by: float = 0.5) -> Array:
+        return (jnp.abs(it.point[limited]) > reaches + by).any()
 
     def done(it: Iterate) -> Array:
-        return escaped(it) | (it.exact & (it.decrement < tolerance(problem)))
+        left = escaped(it) & ((it.decrement < 0.01) | escaped(it, by=3))
+        return left | (it.exact & (it.decrement < tolerance(problem)))
 
     it, finished = maximise(
         problem, start, jnp.ones(len(start), bool), done,
@@ -106,7 +146,7 @@ def fit_ml(
     found, start = nothing_found(origin.best_point), origin.best_point
     if search.walk is not False:
         skip = ~(usable & search.walk)
-        found = walk(problem, origin, problem.dependence[0], jnp.asarray(search.margin), skip)
+        found = _walks(problem, origin, jnp.asarray(search.margin), skip)
     identified = jnp.array(True)
     if search.local is not False and isinstance(problem, OlsenProblem):
         start, identified = twostep_start(problem, start)
@@ -136,8 +176,11 @@ def fit_ml(
         jnp.where(climbs.status == Status.BOUNDARY, climbs.value, -jnp.inf), found.edge_value
     )
     edge = jnp.concatenate([climbs.point, found.edge[None]])[jnp.argmax(escapes)]
-    at_end = jnp.abs(edge[axes]) > reach(start.dtype) - 0.01
-    edge = edge.at[axes].set(jnp.where(at_end, edge[axes] * jnp.inf, edge[axes]))
+    limited, reaches = _limits(problem)
+    edge_theta, at_end = problem.theta(edge), jnp.abs(edge[limited]) > reaches - 0.01
+    edge_theta = edge_theta.at[limited].set(
+        jnp.where(at_end, edge[limited] * jnp.inf, edge_theta[limited])
+    )
     # A maximum that the walk saw and the optimiser then lost must not yield to a lower one.
     slack = 0.1 + 1e-6 * problem.size
     lost = (climbs.status[1:] != Status.BOUNDARY) & (found.floors > interior.max() + slack)
@@ -152,13 +195,13 @@ def fit_ml(
 
     theta, push = jax.linearize(problem.theta, best.point)
     return MLFit(
-        jnp.where(none, problem.theta(edge), theta),
+        jnp.where(none, edge_theta, theta),
         jnp.where(none, jnp.nan, jax.vmap(push, out_axes=1)(best.whitener)),
         jnp.where(none, escapes.max(), best.value) + problem.constant,
         status,
         Maxima(
             jax.vmap(problem.theta)(climbs.point), climbs.value + problem.constant, climbs.status
         ),
-        problem.theta(edge),
+        edge_theta,
         escapes.max() + problem.constant,
     )

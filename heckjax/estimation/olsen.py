@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from heckjax.estimation.problem import Derivatives, Plan, data_status
+from heckjax.estimation.problem import Derivatives, Plan, data_status, reaches_of
 from heckjax.estimation.rows import Rows, Sums, arrange, in_float32
 from heckjax.models.family import Outcome
 from heckjax.models.gaussian import Gaussian, suffix
@@ -42,6 +42,7 @@ class Linear(NamedTuple):
 @dataclass(frozen=True)
 class OlsenProblem:
     blocks: dict[str, slice]
+    reaches: dict[int, float]
     linears: tuple[Linear, ...]
     rows: Rows
     rough_rows: Rows | None
@@ -253,7 +254,7 @@ def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
     status = data_status(counts, jnp.isfinite(gram).all(), collinear, noisy)
     rough_rows = in_float32(rows) if plan.mixed and dtype == jnp.float64 else None
     return OlsenProblem(
-        where, tuple(linears), rows, rough_rows, selection_whitener, unwhitener, selection_map,
+        where, reaches_of(family, where, dtype), tuple(linears), rows, rough_rows, selection_whitener, unwhitener, selection_map,
         residual_map, ridge, size, start, collinear, status,
     )  # fmt: skip
 

@@ -3,9 +3,11 @@
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from heckjax.estimation.status import Status, first_of
+from heckjax.models import Family
 
 
 class Plan(NamedTuple):
@@ -36,6 +38,10 @@ class Problem(Protocol):
     @property
     def dependence(self) -> tuple[int, ...]:
         """The coordinates that the global search runs along."""
+
+    @property
+    def reaches(self) -> dict[int, float]:
+        """The coordinates that have a boundary, and how far out it counts as reached."""
 
     @property
     def size(self) -> Array:
@@ -76,3 +82,9 @@ def data_status(counts: Array, finite: Array, collinear: Array, noisy: Array) ->
         (collinear.any(), Status.RANK_DEFICIENT),
         (~noisy, Status.PERFECT_FIT),
     )
+
+
+def reaches_of(family: Family, blocks: dict[str, slice], dtype: Any) -> dict[int, float]:
+    # Past 5.5, float32 cannot tell rho from one.
+    most = np.inf if dtype == jnp.float64 else 5.5
+    return {blocks[p.name].start: min(p.reach, most) for p in family.parameters if p.reach}

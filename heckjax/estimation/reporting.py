@@ -39,7 +39,8 @@ def natural(family: Family, blocks: dict[str, slice], theta: Array) -> Array:
 def by_name(family: Family, blocks: dict[str, slice], reported: Array) -> dict[str, Array]:
     """A vector for each equation, and a scalar for each error parameter."""
     places: dict[str, slice | int] = dict(blocks)
-    places |= {parameter.name: blocks[parameter.name].start for parameter in family.parameters}
+    sizes = {p.name: blocks[p.name].stop - blocks[p.name].start for p in family.parameters}
+    places |= {name: blocks[name].start for name, size in sizes.items() if size == 1}
     places |= {
         name: i for i, name in enumerate(derived_names(family), blocks[family.equations[-1]].stop)
     }

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from heckjax.estimation.independence import inner, tolerance
@@ -20,11 +19,6 @@ from heckjax.numerics.linalg import matmul
 
 MOST_MAXIMA = 6
 _SHORTEST = 1 / 8
-
-
-def reach(dtype: np.dtype) -> float:
-    """The a beyond which rho counts as +-1: within 4e-9 in float64, and 3e-5 in float32."""
-    return 10.0 if dtype == jnp.float64 else 5.5
 
 
 class Node(NamedTuple):
@@ -79,7 +73,7 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
     """Walk out both ways, until nothing further can come within `margin` of the best."""
     first = node_at(problem, origin, axis)
     dtype = first.point.dtype
-    end, fractions = reach(dtype), jnp.linspace(0, 1, 25, dtype=dtype)
+    end, fractions = problem.reaches[axis], jnp.linspace(0, 1, 25, dtype=dtype)
     # Where the Mills ratio is collinear with X, a = 0 is stationary whatever the data, and
     # rounding must not turn that inflection into a maximum.
     noise = 1e-6 * jnp.sqrt(problem.size)

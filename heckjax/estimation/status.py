@@ -24,6 +24,7 @@ class Status(IntEnum):
     ALL_SELECTED = 10
     NONE_SELECTED = 11
     INVALID_DATA = 12
+    NO_OVERLAP = 13
 
 
 def status_names(codes: ArrayLike) -> NDArray[np.str_]:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,6 +11,8 @@ from heckjax.estimation.newton import Iterate
 from heckjax.estimation.olsen import Linear, OlsenProblem
 from heckjax.estimation.rows import Rows, Sums
 from heckjax.estimation.status import Status, first_of
+from heckjax.models.family import Index, by_index
+from heckjax.models.gaussian import Gaussian, suffix
 from heckjax.numerics import normal
 from heckjax.numerics.linalg import einsum, factor, matmul
 
@@ -21,6 +24,8 @@ class TwoStepFit(NamedTuple):
     raw_rho: Array
     """Each rho before truncation."""
     status: Array
+    basis: Array
+    """Its diagonal blocks whiten each equation's design."""
 
 
 class _Regression(NamedTuple):
@@ -118,8 +123,35 @@ def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStep
         ((jnp.abs(raw_rho) > 1).any(), Status.RHO_TRUNCATED),
     )
     cov = own + matmul(inherited, inherited.T)
-    return TwoStepFit(problem.theta(point), cov, raw_rho, status)
+    return TwoStepFit(
+        problem.theta(point), cov, raw_rho, status, jax.jacfwd(problem.theta)(first.best_point)
+    )
 
 
 def _bordered(matrix: Array, edge: Array, corner: Array | float) -> Array:
     return jnp.vstack([jnp.column_stack([matrix, edge]), jnp.append(edge, corner)])
+
+
+def estimating_equations(
+    family: Gaussian, index: Index, d: Array, y: Array
+) -> tuple[Index, dict[str, Index]]:
+    """Each row's terms in the equations that both steps solve, and their derivatives.
+
+    `index` has the selection and outcome indices, and each lambda and sigma on its natural scale.
+    """
+
+    def moments(index: Index) -> Index:
+        sign = jnp.where(d, 1, -1)
+        _, mills, delta = normal.tail(sign * index["selection"])
+        found = {"selection": sign * mills}
+        for outcome in family.outcomes:
+            end, seen = suffix(outcome), family.rows_used(outcome.name, d)
+            lambda_, sigma = index["lambda" + end], index["sigma" + end]
+            # In units of sigma, held fixed, so that the equations are of one size.
+            unit = seen / jax.lax.stop_gradient(sigma)
+            e = y - index[outcome.name] - lambda_ * sign * mills
+            found[outcome.name], found["lambda" + end] = e * unit**2, e * sign * mills * unit**2
+            found["sigma" + end] = (e**2 + lambda_**2 * delta - sigma**2) * unit**3
+        return found
+
+    return by_index(moments, index)

@@ -13,16 +13,22 @@ from heckjax.errors import DataError, did_you_mean
 _BINARY_WORDS = {"1": 1, "yes": 1, "y": 1, "true": 1, "0": 0, "no": 0, "n": 0, "false": 0}
 
 
-def take(data: Any, names: Iterable[str]) -> pd.DataFrame:
-    """The named columns as a pandas frame, which keeps the index if `data` has one."""
-    names = list(dict.fromkeys(names))
+def _table(data: Any) -> Any:
     if isinstance(data, Mapping):
         data = pd.DataFrame(data)
     table = data if isinstance(data, pd.DataFrame) else nw.from_native(data, pass_through=True)
     if not isinstance(table, pd.DataFrame | nw.DataFrame | nw.LazyFrame):
         raise DataError(f"data must be a pandas, polars or Arrow table, not {type(data).__name__}")
-    if isinstance(table, nw.LazyFrame):
-        table = table.collect()
+    return table.collect() if isinstance(table, nw.LazyFrame) else table
+
+
+def column_names(data: Any) -> list[str]:
+    return list(_table(data).columns)
+
+
+def take(data: Any, names: Iterable[str]) -> pd.DataFrame:
+    """The named columns as a pandas frame, which keeps the index if `data` has one."""
+    names, table = list(dict.fromkeys(names)), _table(data)
     present = list(table.columns)
     for name in names:
         if name not in present:
@@ -95,7 +101,9 @@ def holds_numbers(whole: pd.Series, rows: NDArray[np.intp], free_text: bool) -> 
         return False
     counts = used.value_counts()
     words = counts[pd.to_numeric(counts.index.astype(object), errors="coerce").isna()]
-    if len(words) and 2 * words.sum() < len(used):
+    # Amounts such as $1,200 or 15% are numbers too, though they cannot be read as they stand.
+    amounts = words.index.astype(str).str.fullmatch(r"[$€£(]?\s*-?[\d.,' ]*\d\s*[%€$£)]?")
+    if len(words) and 2 * words[~amounts].sum() < len(used):
         raise DataError(
             f"Column {whole.name!r} is mostly numbers, but also holds {examples(words.index)}. "
             f"Correct those values or make them missing; for a factor, write C({whole.name})."

@@ -3,8 +3,8 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -15,13 +15,14 @@ from formulaic.errors import FormulaicError
 from formulaic.materializers import PandasMaterializer
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import sanitize_variable_names
 from numpy.typing import NDArray
 
-from heckjax.errors import DataError, did_you_mean
-from heckjax.frames.columns import examples, holds_numbers, plain
+from heckjax.errors import DataError
+from heckjax.frames.columns import column_names, holds_numbers, plain
+from heckjax.frames.expressions import Use, unsafe_part, uses
 
 MOST_COLUMNS = 1000
-_NULL_AWARE = {"isna", "notna", "isnull", "notnull", "isnan", "isfinite", "fillna", "nan_to_num"}
 
 
 def _factor(data: Any, *args: Any, **kwargs: Any) -> Any:
@@ -49,7 +50,9 @@ class Expression:
     required: tuple[str, ...]
     """The variables that must not be missing: those not seen only through isna() or the like."""
     free_text: frozenset[str]
-    """The variables that appear only inside C() or a comparison."""
+    """The variables that appear only inside C() or a comparison with text."""
+    factors: frozenset[str]
+    compared: frozenset[str]
 
 
 def parse(text: str, role: str) -> tuple[Expression | None, Expression]:
@@ -62,6 +65,20 @@ def parse(text: str, role: str) -> tuple[Expression | None, Expression]:
         hint = " For Stata's c.x#c.x and i.x, write I(x**2) and C(x)." if "#" in text else ""
         reason = str(error).splitlines()[0].rstrip(".")
         raise DataError(f"Cannot read the {role} formula {text!r}: {reason}.{hint}") from error
+
+
+def quoted(text: Any, data: Any) -> str:
+    """A column's name, in backticks since it may hold anything. Other text is left an expression."""
+    if not isinstance(text, str):
+        raise DataError(f"Expected a column's name or an expression, not {text!r}.")
+    return f"`{text}`" if text in column_names(data) else text
+
+
+def single(text: Any, role: str, data: Any) -> Expression:
+    """One column or expression, standing alone."""
+    side, _ = parse(f"{quoted(text, data)} ~ 1", role)
+    assert side is not None
+    return side
 
 
 @lru_cache(maxsize=256)
@@ -115,42 +132,42 @@ def _with_powers(text: str) -> str:
 
 
 def _expression(formula: Any) -> Expression:
-    uses = [use for term in formula for factor in term.factors for use in _uses(factor)]
-    variables = tuple(dict.fromkeys(name for name, _, _ in uses))
-    required = tuple(dict.fromkeys(name for name, null_aware, _ in uses if not null_aware))
-    as_numbers = {name for name, _, free_text in uses if not free_text}
-    return Expression(str(formula), formula, variables, required, frozenset(variables) - as_numbers)
+    found = [use for term in formula for factor in term.factors for use in uses_in(factor)]
+    variables = tuple(dict.fromkeys(use.name for use in found))
+    return Expression(
+        str(formula),
+        formula,
+        variables,
+        required=tuple(dict.fromkeys(use.name for use in found if not use.null_aware)),
+        free_text=frozenset(variables) - {use.name for use in found if not use.text},
+        factors=frozenset(use.name for use in found if use.factor and not use.compared),
+        compared=frozenset(use.name for use in found if use.compared),
+    )
 
 
-def _uses(factor: Any) -> Iterator[tuple[str, bool, bool]]:
-    """Each variable in a factor, whether it may be missing there, and whether it may be text."""
-    if factor.eval_method.value == "lookup":
-        yield factor.expr, False, False
-    elif factor.eval_method.value == "python":
-        code = re.sub(r"`([^`]*)`", lambda quoted: f"Q({quoted[1]!r})", factor.expr)
-        yield from _walk(ast.parse(code.strip(), mode="eval").body, False, False)
+def _code(factor: Any) -> tuple[ast.AST, dict[str, str]]:
+    """A factor's Python as formulaic will run it, and the names that were in backticks."""
+    aliases: dict[str, str] = {}
+    code = sanitize_variable_names(factor.expr, {}, aliases, template="_quoted_{}")
+    return ast.parse(code.strip(), mode="eval").body, aliases
 
 
-def _walk(node: ast.AST, null_aware: bool, free_text: bool) -> Iterator[tuple[str, bool, bool]]:
-    children = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.Name) and node.id not in ("np", "contr", "int", "float", "str"):
-        yield node.id, null_aware, free_text
-    elif isinstance(node, ast.Call):
-        name = getattr(node.func, "id", getattr(node.func, "attr", ""))
-        if name == "Q" and node.args and isinstance(node.args[0], ast.Constant):
-            yield str(node.args[0].value), null_aware, free_text
-        if isinstance(node.func, ast.Name):
-            if name not in _FUNCTIONS:
-                raise SyntaxError(f"there is no function {name}().{did_you_mean(name, _FUNCTIONS)}")
-            children = children[1:]
-        if name in ("C", "factor"):
-            children, free_text = children[:1], True
-        null_aware |= name in _NULL_AWARE
-        free_text |= name == "isin"
-    elif isinstance(node, ast.Compare):
-        free_text |= any(isinstance(getattr(c, "value", None), str) for c in children)
-    for child in children:
-        yield from _walk(child, null_aware, free_text)
+def uses_in(factor: Any) -> list[Use]:
+    if factor.eval_method.value != "python":
+        return [Use(factor.expr)] * (factor.eval_method.value == "lookup")
+    tree, aliases = _code(factor)
+    return [use._replace(name=aliases.get(use.name, use.name)) for use in uses(tree, _FUNCTIONS)]
+
+
+def safe_variables(text: str) -> list[str]:
+    """The variables of a formula from outside the program, which may not run arbitrary Python."""
+    sides = list(filter(None, parse(text, "given")))
+    for factor in (factor for side in sides for term in side.formula for factor in term.factors):
+        if factor.eval_method.value == "python" and (part := unsafe_part(_code(factor)[0])):
+            raise DataError(
+                f"A formula here may use only the transforms in docs/data.md, not {part}."
+            )
+    return [name for side in sides for name in side.variables]
 
 
 def complete(expression: Expression, frame: pd.DataFrame) -> NDArray[np.bool_]:
@@ -161,7 +178,7 @@ def complete(expression: Expression, frame: pd.DataFrame) -> NDArray[np.bool_]:
     return found
 
 
-def _subset(
+def subset_of(
     frame: pd.DataFrame, rows: NDArray[np.intp], numeric: Mapping[str, bool]
 ) -> pd.DataFrame:
     whole = len(rows) == len(frame) and (np.diff(rows) == 1).all()
@@ -172,7 +189,7 @@ def _subset(
     return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)), copy=False)
 
 
-def _evaluate(spec: Any, frame: pd.DataFrame) -> tuple[Any, dict[str, Any]]:
+def evaluate(spec: Any, frame: pd.DataFrame) -> tuple[Any, dict[str, Any]]:
     """The model matrix, and each factor's values."""
     materializer = _Columns(frame, context=_FUNCTIONS)
     try:
@@ -221,107 +238,26 @@ def response(expression: Expression, frame: pd.DataFrame, rows: NDArray[np.intp]
     (factor,) = term.factors
     if factor.eval_method.value == "lookup":
         return frame[factor.expr].iloc[rows]
-    subset = _subset(frame, rows, _kinds(expression, frame, rows))
-    values = _evaluate(expression.formula, subset)[1][factor.expr].__wrapped__
+    subset = subset_of(frame, rows, kinds(expression, frame, rows))
+    values = evaluate(expression.formula, subset)[1][factor.expr].__wrapped__
     if np.shape(values) != rows.shape:
         raise DataError(f"The left side {expression.text} must give one value for each row.")
     return pd.Series(np.asarray(values), name=expression.text)
 
 
-def _kinds(expression: Expression, frame: pd.DataFrame, rows: NDArray[np.intp]) -> dict[str, bool]:
+def kinds(expression: Expression, frame: pd.DataFrame, rows: NDArray[np.intp]) -> dict[str, bool]:
     return {
         name: holds_numbers(frame[name], rows, name in expression.free_text)
         for name in expression.variables
     }
 
 
-@dataclass(frozen=True)
-class Regressors:
-    """An equation's right side, as learned from the estimation rows: levels, knots and centres."""
-
-    expression: Expression
-    spec: Any
-    numeric: Mapping[str, bool]
-    terms: tuple[str, ...]
-    probe: tuple[pd.DataFrame, NDArray[np.float64]] = field(repr=False)
-    """One estimation row, and the values of all the formula's terms there."""
-
-    @property
-    def variables(self) -> set[str]:
-        """The variables behind the columns that were not dropped."""
-        kept = (row.term for row in self.spec.structure if set(row.columns) & set(self.terms))
-        return {name for term in kept for factor in term.factors for name, _, _ in _uses(factor)}
-
-    def without(self, terms: list[str]) -> "Regressors":
-        return replace(self, terms=tuple(term for term in self.terms if term not in terms))
-
-    def matrix(self, frame: pd.DataFrame, strict: bool = True) -> NDArray[np.float64]:
-        """The design on any rows, with NaN where it is not defined.
-
-        An unseen category is an error if `strict`, and otherwise NaN too.
-        """
-        if not strict:
-            coerced = (name for name, numeric in self.numeric.items() if numeric)
-            frame = frame.assign(**{n: pd.to_numeric(frame[n], errors="coerce") for n in coerced})
-        rows = np.flatnonzero(complete(self.expression, frame))
-        # The probe goes first: it shows whether a term depends on the other rows.
-        subset = pd.concat([self.probe[0], _subset(frame, rows, self.numeric)], ignore_index=True)
-        columns, factors = _evaluate(self.spec, subset)
-        found = dict(zip(self.spec.column_names, columns, strict=True))
-        for (term, values), expected in zip(found.items(), self.probe[1], strict=True):
-            if not np.isclose(values[0], expected, rtol=1e-9, atol=1e-12):
-                raise DataError(
-                    f"The term {term} depends on which rows are present, so it cannot be "
-                    "evaluated on others. Use center() or scale(), or add it as a column."
-                )
-        design = np.full((len(frame), len(self.terms)), np.nan, order="F")
-        for j, term in enumerate(self.terms):
-            design[rows, j] = found[term][1:]
-        for name, (_, state) in self.spec.encoder_state.items():
-            if "categories" in state:
-                values = pd.Series(factors[name].__wrapped__).iloc[1:]
-                unseen = ~values.isin(state["categories"]).to_numpy()
-                if strict and unseen.any():
-                    raise DataError(
-                        f"{name} has categories that the fit has not seen: "
-                        f"{examples(values[unseen].unique())}. "
-                        f"It knows {examples(state['categories'])}."
-                    )
-                design[rows[unseen]] = np.nan
-        design[np.isinf(design)] = np.nan
-        return design
-
-
-def learn(
-    expression: Expression, frame: pd.DataFrame, rows: NDArray[np.intp]
-) -> tuple[Regressors, list[NDArray[Any]]]:
-    """The regressors as defined by some complete rows, and their columns on those rows."""
-    numeric = _kinds(expression, frame, rows)
-    subset = _subset(frame, rows, numeric)
-    matrix, factors = _evaluate(expression.formula, subset)
-    spec, columns = matrix.model_spec, list(matrix)
-    if not 0 < len(columns) <= MOST_COLUMNS:
-        raise DataError(
-            f"'{expression.text}' gives {len(columns):,} columns, not 1 to {MOST_COLUMNS:,}."
-        )
-    for name, (_, state) in spec.encoder_state.items():
-        if (
-            "categories" in state
-            and not pd.Series(factors[name].__wrapped__).isin(state["categories"]).all()
-        ):
-            raise DataError(f"{name} is missing, or outside its stated levels, on some rows.")
-    for term, values in zip(spec.column_names, columns, strict=True):
-        check_finite(values, f"The term {term}", frame.index[rows])
-    probe = subset.iloc[:1].copy(), np.array([values[0] for values in columns], np.float64)
-    return Regressors(expression, spec, numeric, tuple(spec.column_names), probe), columns
-
-
-def check_finite(values: NDArray[Any], what: str, labels: pd.Index) -> None:
+def check_finite(values: NDArray[Any], what: str, labels: pd.Index, rows: NDArray[np.intp]) -> None:
     if values.dtype.kind not in "biuf":
         raise DataError(f"{what} is not numeric.")
     if not np.isfinite(values).all():
         bad = np.flatnonzero(~np.isfinite(values))
         raise DataError(
             f"{what} is infinite or undefined (a log of zero?) on {len(bad):,} of the rows that "
-            f"need it, first at index {labels[bad[0]]}. Correct those rows, or drop them."
+            f"need it, first at index {labels[rows[bad[0]]]}. Correct those rows, or drop them."
         )

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from heckjax.errors import DataError
 from heckjax.frames import formula
-from heckjax.frames.columns import as_binary, as_numbers, take
-from heckjax.frames.formula import Expression, Regressors
+from heckjax.frames.columns import as_binary, as_numbers, examples, take
+from heckjax.frames.formula import Expression
+from heckjax.frames.regressors import Regressors, learn
 from heckjax.frames.survey import Survey, SurveyColumns
-from heckjax.models import Family
+from heckjax.models import Family, Treatment
 from heckjax.models.likelihood import Data
 
 Rows = NDArray[np.intp]
@@ -41,12 +42,20 @@ class Sample:
     def y(self) -> NDArray[np.float64]:
         return np.asarray(self.data.y)[: len(self.rows)]
 
+    @property
+    def nobs(self) -> int:
+        return int(self.survey.frequency.sum())
+
+    @property
+    def n_selected(self) -> int:
+        return int(self.survey.frequency[self.d].sum())
+
     def design(self, equation: str) -> NDArray[np.float64]:
         """An equation's regressors. On rows that do not use the equation they are arbitrary."""
         if equation not in self.regressors:
             return np.ones((len(self.rows), 1))
         pick = np.asarray(self.data.picks[equation])
-        return np.asarray(self.data.columns)[: len(self.rows), pick[pick >= 0]]
+        return np.asarray(self.data.columns).T[pick[pick >= 0], : len(self.rows)].T
 
     def unpadded(self) -> "Sample":
         real = {
@@ -84,17 +93,28 @@ def formulas_for(family: Family, selection: str, outcome: str | Sequence[str]) -
 
 
 def prepare(
-    family: Family, formulas: Mapping[str, str], data: Any, survey: SurveyColumns
+    family: Family,
+    formulas: Mapping[str, str],
+    data: Any,
+    survey: SurveyColumns,
+    extra: Sequence[Any] = (),
 ) -> Sample:
-    """Build each equation on its own rows, so that unseen outcomes cost no one their place."""
+    """Build each equation on its own rows, so that unseen outcomes cost no one their place.
+
+    `extra` are further expressions whose variables every row must have.
+    """
     sides = {name: formula.parse(text, name) for name, text in formulas.items()}
     left = {name: side for name, (side, _) in sides.items() if side is not None}
     right = {name: side for name, (_, side) in sides.items()}
     outcomes = [outcome.name for outcome in family.outcomes]
+    for name in set(left) - {"selection", *outcomes}:
+        raise DataError(f"The formula for {name} takes no left side; write it as in '~ x'.")
     for name in ("selection", *outcomes):
         if name not in left:
             raise DataError(f"The {name} formula needs a left side, as in 'y ~ {formulas[name]}'.")
-    variables = [v for side in (*left.values(), *right.values()) for v in side.variables]
+    if isinstance(getattr(family, "base", family), Treatment):
+        _check_treatment(left["selection"], right["outcome"])
+    variables = [v for side in (*left.values(), *right.values(), *extra) for v in side.variables]
     frame = take(data, variables + survey.names)
     if not len(frame):
         raise DataError("The data have no rows.")
@@ -117,31 +137,43 @@ def prepare(
     d = np.zeros(len(frame), bool)
     chosen = formula.response(left["selection"], frame, np.flatnonzero(keep))
     d[keep] = as_binary(chosen, f"The selection variable {left['selection'].text!r}") == 1
+    if any(left["selection"].text in side.variables for side in right.values()):
+        # As a regressor it is 0 or 1, however it was spelt, so that it can be set to either.
+        frame = frame.assign(**{left["selection"].text: np.where(keep, d, np.nan)})
     uses = {name: family.rows_used(name, d) for name in right}
     for name in right:
         role = "" if uses[name].all() else " where the outcome is seen"
         if name in outcomes:
             require_variables(left[name], uses[name], role)
         require_variables(right[name], uses[name], role)
+    for side in extra:
+        require_variables(side, True, "")
     rows = np.flatnonzero(keep)
     _check_selection(d[rows], left["selection"].text, dropped, "selection" in family.equations)
 
     y = np.zeros(len(rows))
     for name in outcomes:
-        y[uses[name][rows]] = _outcome(left[name], frame, rows[uses[name][rows]])
+        y[uses[name][rows]] = _outcome(family, left[name], frame, rows[uses[name][rows]])
     regressors, columns = {}, {}
     for name in filter(family.equations.__contains__, right):
-        regressors[name], columns[name] = formula.learn(right[name], frame, rows[uses[name][rows]])
+        regressors[name], columns[name] = learn(right[name], frame, rows[uses[name][rows]])
         if uses[name][rows].sum() <= len(columns[name]):
             raise DataError(
                 f"The {name} equation has {len(columns[name])} coefficients and only "
                 f"{uses[name][rows].sum()} rows."
             )
-    design = survey.read(frame, rows)
+    design = survey.read(frame, rows, d[rows])
     masks = {name: uses[name][rows] for name in columns}
     packed = _pack(regressors, columns, masks, d[rows], y, design.weights)
     responses = {name: side.text for name, side in left.items()}
     return Sample(frame, rows, responses, regressors, packed, design, dropped)
+
+
+def _check_treatment(treatment: Expression, regressors: Expression) -> None:
+    if treatment.text not in regressors.variables:
+        raise DataError(
+            f"The treatment {treatment.text!r} must be a column, and a regressor in the outcome formula."
+        )
 
 
 def _check_selection(
@@ -163,10 +195,22 @@ def describe_dropped(dropped: Mapping[str, int]) -> str:
     return "; ".join(f"{count:,} {reason}" for reason, count in dropped.items())
 
 
-def _outcome(side: Expression, frame: pd.DataFrame, rows: Rows) -> NDArray[np.float64]:
+def _outcome(
+    family: Family, side: Expression, frame: pd.DataFrame, rows: Rows
+) -> NDArray[np.float64]:
     what = f"The outcome {side.text!r}"
-    y = as_numbers(formula.response(side, frame, rows), what)
-    formula.check_finite(y, what, frame.index[rows])
+    values = formula.response(side, frame, rows)
+    is_binary = values.dtype.kind not in "biuf" and not family.admits(np.array(2.0))
+    y = (as_binary if is_binary else as_numbers)(values, what)
+    formula.check_finite(y, what, frame.index, rows)
+    if len(wrong := np.unique(y[~family.admits(y)])):
+        raise DataError(
+            f"{what} must be {family.outcome_rule} for the {family.name} model, not {examples(wrong)}."
+        )
+    if absent := [value for value in family.required_outcomes if not (y == value).any()]:
+        raise DataError(
+            f"{what} is never {absent[0]}. Number the categories that occur from 1, without gaps."
+        )
     if y.min() == y.max():
         raise DataError(f"{what} is constant: it is {y[0]:g} on every row where it is seen.")
     return y

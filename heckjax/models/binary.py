@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
-from heckjax.models.family import Outcome
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from heckjax.models.family import Family, Index, Outcome, Parameter
 from heckjax.models.gaussian import Gaussian
 
 
@@ -11,3 +15,26 @@ class Probit(Gaussian):
     @property
     def outcomes(self) -> tuple[Outcome, ...]:
         return ()
+
+
+@dataclass(frozen=True)
+class Logit(Family):
+    """Its selection index is the log-odds."""
+
+    @property
+    def outcomes(self) -> tuple[Outcome, ...]:
+        return ()
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return ()
+
+    def logpdf(self, index: Index, d: Array, y: Array) -> Array:
+        return jax.nn.log_sigmoid(jnp.where(d, index["selection"], -index["selection"]))
+
+    def sample(self, key: Array, index: Index) -> tuple[Array, Array]:
+        log_odds = index["selection"]
+        return log_odds + jax.random.logistic(key, log_odds.shape, log_odds.dtype) > 0, 0 * log_odds
+
+    def selection_probability(self, index: Index) -> Array:
+        return jax.nn.sigmoid(index["selection"])

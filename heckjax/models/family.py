@@ -2,18 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+
+from heckjax.numerics import normal
 
 AnyArray = Any
 """A JAX or NumPy array. NumPy spares eager callers a compilation."""
 
 Index = Mapping[str, Array]
 """The linear index of each equation, by name. Error parameters are on their link's scale."""
+Predictions = Mapping[str, Callable[[Index], Array]]
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,38 @@ class Parameter:
     """Whether it is in the outcome's units, which then set its start and its default prior."""
     start: float = 0.0
     """Where the optimiser starts, on the link's scale."""
+    reach: float | None = None
+    """How far the link may move from `start` before the parameter counts as on its boundary."""
+    independent_at_zero: bool = True
+    """Whether a dependence parameter's link is zero where the equations are independent."""
+    prior: str | None = None
+    """A default prior, such as "Gamma(2, 0.1)", where the usual one for its bounds will not do."""
+    at_boundary: str = ""
+    """What to tell the user if it ends there."""
 
-    def log_jacobian(self, index: Array) -> Array:
-        """Of `natural`, up to a constant."""
+    def __post_init__(self) -> None:
+        if self.dependence and self.reach is None:
+            object.__setattr__(self, "reach", 10.0)
+
+    def describe_link(self) -> str:
+        if (self.low, self.high) == (-1, 1):
+            return f"atanh({self.name})"
+        return (
+            f"log({self.name})"
+            if (self.low, self.high) == (0, math.inf)
+            else f"the link of {self.name}"
+        )
+
+    def slope(self, index: AnyArray) -> AnyArray:
+        """The derivative of `natural`."""
+        xp = index.__array_namespace__()
         if self.low == -math.inf:
-            return jnp.zeros_like(index)
-        return index if self.high == math.inf else -2 * jnp.logaddexp(index, -index)
+            return xp.ones_like(index)
+        return (
+            xp.exp(index)
+            if self.high == math.inf
+            else (self.high - self.low) / 2 / xp.cosh(index) ** 2
+        )
 
     def natural(self, index: AnyArray) -> AnyArray:
         xp = index.__array_namespace__()
@@ -65,8 +95,8 @@ def scale(name: str = "sigma") -> Parameter:
     return Parameter(name, low=0.0, is_scale=True)
 
 
-def correlation(name: str = "rho") -> Parameter:
-    return Parameter(name, low=-1.0, high=1.0, dependence=True)
+def correlation(name: str = "rho", reach: float = 10) -> Parameter:
+    return Parameter(name, low=-1.0, high=1.0, dependence=True, reach=reach)
 
 
 @dataclass(frozen=True)
@@ -97,9 +127,43 @@ class Family(ABC):
     def sample(self, key: Array, index: Index) -> tuple[Array, Array]:
         """Draw (d, y), with the outcome filled in whether or not it is seen."""
 
-    def predictions(self) -> Mapping[str, Callable[[Index], Array]]:
+    def predictions(self) -> Predictions:
         """Functions of the indices, by the name that `predict` takes."""
-        return {"selection_index": lambda index: index["selection"]}
+        return {
+            "selection_index": lambda index: index["selection"],
+            "selection_probability": self.selection_probability,
+        }
+
+    def selection_probability(self, index: Index) -> Array:
+        return normal.cdf(index["selection"])
+
+    @property
+    def fitted_kind(self) -> str:
+        """The prediction behind residuals. "{d}" stands for the row's own selection."""
+        return "conditional_selected" if self.outcomes else "selection_probability"
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """For the summary."""
+        return ()
+
+    def refined(self) -> "Family | None":
+        """The same family with a finer quadrature, if it has one."""
+        return None
+
+    @property
+    def outcome_rule(self) -> str:
+        """What `admits` asks of the outcome, in words."""
+        return "one that the model admits"
+
+    @property
+    def required_outcomes(self) -> Sequence[int]:
+        """Values that must occur, or a parameter is not identified."""
+        return ()
+
+    def refusal(self, kind: str) -> str | None:
+        """Why a prediction, though defined, would mislead."""
+        return None
 
     def admits(self, y: AnyArray) -> AnyArray:
         """Which outcomes are possible. Use operators only: `y` may be a NumPy array."""
@@ -129,3 +193,11 @@ class Family(ABC):
         """The equations in the order of theta's blocks."""
         outcomes = (outcome.name for outcome in self.outcomes)
         return (*outcomes, "selection", *(parameter.name for parameter in self.parameters))
+
+
+def by_index(function: Callable[[Index], Any], index: Index) -> tuple[Any, dict[str, Any]]:
+    """A row-level function's values, and their derivatives in each index in turn."""
+    values, push = jax.linearize(function, index)
+    return values, {
+        name: push({k: jnp.full_like(v, k == name) for k, v in index.items()}) for name in index
+    }

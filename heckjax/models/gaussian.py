@@ -1,14 +1,14 @@
 """Families with jointly normal errors, which the engine has a fast path for."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from heckjax.models.family import Family, Index, Outcome, Parameter, correlation, scale
+from heckjax.models.family import Family, Index, Outcome, Parameter, Predictions, correlation, scale
 from heckjax.numerics import normal
 
 
@@ -56,10 +56,9 @@ class Gaussian(Family):
             y = jnp.where(self.rows_used(outcome.name, d), value, y) if number else value
         return d, y
 
-    def predictions(self) -> Mapping[str, Callable[[Index], Array]]:
+    def predictions(self) -> Predictions:
         return {
             **super().predictions(),
-            "selection_probability": lambda index: normal.cdf(index["selection"]),
             "inverse_mills": lambda index: normal.mills(index["selection"]),
         }
 
@@ -72,6 +71,15 @@ class Gaussian(Family):
 
     def mean(self, outcome: Outcome, given: int, index: Index) -> Array:
         """The outcome's expected value among rows with d = `given`."""
+        return index[outcome.name] + self.covariance(outcome, index) * self.control(given, index)
+
+    def control(self, given: int, index: Index) -> Array:
+        """The mean of selection's error among rows with d = `given`."""
         sign = 2 * given - 1
-        control = sign * normal.mills(sign * index["selection"])
-        return index[outcome.name] + self.covariance(outcome, index) * control
+        return sign * normal.mills(sign * index["selection"])
+
+    def regimes(self, equation: str) -> tuple[int, ...]:
+        own = (
+            o.seen for o in self.outcomes if equation in ("sigma" + suffix(o), "rho" + suffix(o))
+        )
+        return next(own, super().regimes(equation))

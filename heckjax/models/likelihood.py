@@ -35,6 +35,13 @@ class Data(NamedTuple):
     def row_weights(self) -> Array:
         return jnp.ones_like(self.y) if self.weights is None else self.weights
 
+    def for_all(self, family: Family) -> "Data":
+        """With the one outcome design serving each outcome equation that has none."""
+        shared = {
+            o.name: self.picks["outcome"] for o in family.outcomes if o.name not in self.picks
+        }
+        return self._replace(picks={**self.picks, **shared})
+
     def width(self, equation: str) -> int:
         return len(self.picks[equation]) if equation in self.picks else 1
 
@@ -53,13 +60,15 @@ def blocks(family: Family, data: Data) -> dict[str, slice]:
     }
 
 
-def designs(family: Family, data: Data) -> dict[str, Array]:
+def designs(family: Family, data: Data, everywhere: bool = False) -> dict[str, Array]:
     """Each equation's design, zeroed where unused so that NaN reaches no value or gradient."""
     counted = data.row_weights > 0
     found = {}
     for name in filter(data.picks.__contains__, family.equations):
         pick = data.picks[name]
-        keep = (family.rows_used(name, data.d) & counted)[:, None] & (pick >= 0)[None, :]
+        keep = ((family.rows_used(name, data.d) | everywhere) & counted)[:, None] & (pick >= 0)[
+            None, :
+        ]
         found[name] = jnp.where(keep, data.columns[:, pick], 0)
     return found
 
@@ -68,8 +77,8 @@ def observed_outcome(family: Family, data: Data) -> Array:
     return jnp.where(family.rows_used("y", data.d) & (data.row_weights > 0), data.y, 0)
 
 
-def indices(family: Family, theta: Array, data: Data) -> Index:
-    matrices = designs(family, data)
+def indices(family: Family, theta: Array, data: Data, everywhere: bool = False) -> Index:
+    matrices = designs(family, data, everywhere)
     return {
         name: matmul(matrices[name], theta[block]) if name in matrices else theta[block.start]
         for name, block in blocks(family, data).items()

@@ -1,18 +1,19 @@
 """The naive baseline: a normal linear model on the selected rows, as if selection were random."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from heckjax.models.family import Family, Index, Parameter, scale
+from heckjax.models.family import Family, Index, Parameter, Predictions, scale
 from heckjax.numerics import normal
 
 
 @dataclass(frozen=True)
 class Linear(Family):
+    fitted_kind = "unconditional"
+
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         return (scale(),)
@@ -30,5 +31,5 @@ class Linear(Family):
         noise = jax.random.normal(key, mean.shape, mean.dtype)
         return jnp.ones(mean.shape, bool), mean + jnp.exp(index["sigma"]) * noise
 
-    def predictions(self) -> Mapping[str, Callable[[Index], Array]]:
+    def predictions(self) -> Predictions:
         return {"unconditional": lambda index: index["outcome"]}

@@ -1,78 +1,143 @@
 """From the engine's arrays to a labelled `Fit`."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from heckjax.estimation.estimators import ML, OLS, TwoStep
 from heckjax.estimation.ml import MLFit
 from heckjax.estimation.solution import Solution
 from heckjax.estimation.status import Status, has_estimate
 from heckjax.estimation.twostep import TwoStepFit
 from heckjax.frames.sample import Sample
 from heckjax.models import Family
-from heckjax.results.covariance import covariance
+from heckjax.models.gaussian import Gaussian
+from heckjax.results.covariance import Influence, likelihood_scores, sandwich, twostep_influence
 from heckjax.results.fit import Fit
 from heckjax.results.hypotheses import ChiSquared, wald
 from heckjax.results.layout import Layout
+from heckjax.results.rowwise import Floats
 
 
 def assemble(
-    family: Family, method: str, search: str, vcov: str, sample: Sample, solution: Solution,
+    estimator: ML | TwoStep | OLS,
+    method: str,
+    vcov: str,
+    sample: Sample,
+    solution: Solution,
     notes: list[str],
-) -> Fit:  # fmt: skip
-    found, layout, scale = solution.fit, Layout(family, sample), sample.survey.scale
-    status = Status(int(found.status))
+) -> Fit:
+    family, found, scale = estimator.family, solution.fit, sample.survey.scale
+    layout, status = Layout(family, sample), Status(int(found.status))
     blank = 1.0 if has_estimate(found.status) else np.nan
     theta = layout.split(np.asarray(found.theta) * blank)
     index, places = layout.reported()
     params = pd.Series(np.asarray(solution.reported.values)[places] * blank, index, name="estimate")
     dependence = [p.name for p in family.parameters if p.dependence]
-    loglik, raw_rho, boundary, tests = np.nan, {}, None, {}
-    maxima = pd.DataFrame(columns=["loglik", *dependence, "local"])
+    facts: dict[str, Any] = {"maxima": pd.DataFrame(columns=["loglik", *dependence, "local"])}
 
     if isinstance(found, TwoStepFit):
+        facts["raw_rho"] = dict(zip(dependence, found.raw_rho.tolist(), strict=True))
+        # A truncated rho stays finite on its link's scale, so that errors can pass through it.
+        theta |= {name: np.clip(theta[name], -11, 11) for name in dependence}
+        bases = {
+            name: np.asarray(found.basis)[np.ix_(layout.places[name], layout.places[name])]
+            for name in sample.regressors
+        }
+        influence = partial(_twostep_influence, layout, theta, bases, facts["raw_rho"])
         cov = np.asarray(solution.reported.cov)[np.ix_(places, places)]
-        raw_rho = dict(zip(dependence, found.raw_rho.tolist(), strict=True))
     else:
-        loglik = float(found.loglik) * scale * blank
-        theta_cov = covariance(
-            vcov, family, sample, theta, np.asarray(found.root)[layout.real] * blank
-        )
-        jacobian = np.asarray(solution.reported.jacobian)[np.ix_(places, layout.real)]
-        cov = jacobian @ theta_cov @ jacobian.T
-    table = pd.DataFrame(cov, index, index)
+        facts["loglik"] = float(found.loglik) * scale * blank
+        root = np.asarray(found.root)[layout.real] * blank
+        report = (np.asarray(solution.reported.jacobian)[np.ix_(places, layout.real)] @ root).T
+        influence = partial(_likelihood_influence, layout, theta, root, report)
+        cov = report.T @ report
+    if vcov in ("opg", "robust", "cluster") and status not in (
+        Status.BOUNDARY,
+        Status.NOT_CONVERGED,
+    ):
+        cov = sandwich(vcov, sample.survey, influence())
 
-    def wald_of(names: list[str]) -> ChiSquared:
-        at = [index.get_loc(("error", name)) for name in names]
-        return wald(" = ".join(names) + " = 0", params.to_numpy()[at], cov[np.ix_(at, at)])
-
-    if isinstance(found, TwoStepFit):
-        tests["wald_lambda"] = wald_of([name.replace("rho", "lambda") for name in dependence])
-    elif isinstance(found, MLFit) and dependence:
-        maxima = _maxima(layout, found, dependence)
-        if status in (Status.BOUNDARY, Status.BOUNDARY_HIGHER):
-            edge = layout.natural_table(np.asarray(found.boundary_theta)[None]).iloc[0]
-            boundary = {
-                **edge[dependence].to_dict(),
-                "loglik": float(found.boundary_loglik) * scale,
-            }
-        tests["wald_rho"] = rho = wald_of(dependence)
-        at = np.searchsorted(layout.real, [layout.places[name][0] for name in dependence])
-        tests["wald_atanh_rho"] = wald(
-            " = ".join(f"atanh({name})" for name in dependence) + " = 0",
-            np.concatenate([theta[name] for name in dependence]),
-            theta_cov[np.ix_(at, at)],
-        )
-        if sample.survey.is_simple and status != Status.BOUNDARY:
-            gain = loglik - float(solution.independent_loglik) * scale
-            tests["lr_rho"] = ChiSquared("LR", rho.null, float(np.maximum(2 * gain, 0)), rho.df)
-
-    notes = [*_status_notes(status, boundary, raw_rho), *notes, *_exclusion_notes(family, sample)]
+    if isinstance(found, MLFit) and dependence:
+        facts["maxima"] = _maxima(layout, found, dependence)
+    if isinstance(found, MLFit) and status in (Status.BOUNDARY, Status.BOUNDARY_HIGHER):
+        edge = layout.split(np.asarray(found.boundary_theta))
+        ends = {
+            p.name: p.natural(edge[p.name][0])
+            for p in family.parameters
+            if not np.isfinite(edge[p.name][0]) and p.reach
+        }
+        facts["boundary"] = {
+            **{k: float(v) for k, v in ends.items()},
+            "loglik": float(found.boundary_loglik) * scale,
+        }
+    said = _status_notes(family, status, facts.get("boundary"), facts.get("raw_rho", {}))
     return Fit(
-        family, method, search, vcov, sample, params, table, loglik, status.name.lower(), theta,
-        maxima, boundary, raw_rho, tests, tuple(notes),
+        family, method, vcov, sample, params, pd.DataFrame(cov, index, index), theta, influence, estimator,
+        getattr(estimator, "search", "global"), status=status.name.lower(),
+        notes=(*said, *notes, *family.notes, *_exclusion_notes(family, sample)), **facts,
     )  # fmt: skip
+
+
+def _likelihood_influence(
+    layout: Layout, theta: Mapping[str, Floats], root: Floats, report: Floats
+) -> Influence:
+    return Influence(likelihood_scores(layout.family, layout.sample, theta), root, report)
+
+
+def _twostep_influence(
+    layout: Layout,
+    theta: Mapping[str, Floats],
+    bases: Mapping[str, Floats],
+    raw_rho: Mapping[str, float],
+) -> Influence:
+    assert isinstance(layout.family, Gaussian)
+    influence, names = twostep_influence(layout.family, layout.sample, theta, bases, raw_rho)
+    labels = [label for name in names for label in layout.labels.get(name, [("error", name)])]
+    report = pd.DataFrame(influence.report, columns=pd.MultiIndex.from_tuples(labels))
+    for name in (name for name, value in raw_rho.items() if abs(value) > 1):
+        report[[("error", name), ("error", name.replace("rho", "sigma"))]] = np.nan
+    return influence._replace(report=report[layout.reported()[0]].to_numpy())
+
+
+def independence_tests(fit: Fit, independent_loglik: float) -> dict[str, ChiSquared]:
+    """Of no dependence between the equations, where that lies inside the parameter space."""
+    tested = [p for p in fit.family.parameters if p.dependence and p.independent_at_zero]
+    if not tested:
+        return {}
+    layout, stem = Layout(fit.family, fit.sample), tested[0].name.rstrip("01")
+    labels = [label for parameter in tested for label in layout.labels[parameter.name]]
+    if fit.method == "twostep":
+        labels, stem = [("error", name.replace("rho", "lambda")) for _, name in labels], "lambda"
+    at = fit.params.index.get_indexer(labels)
+    null = (
+        " = ".join(
+            term if equation == "error" else f"{equation}:{term}" for equation, term in labels
+        )
+        + " = 0"
+    )
+    tests = {
+        f"wald_{stem}": wald(null, fit.params.to_numpy()[at], fit.cov.to_numpy()[np.ix_(at, at)])
+    }
+    if fit.method == "twostep" or labels[0][0] != "error":
+        return tests
+    if tested[0].high == 1:
+        places = np.searchsorted(layout.real, [layout.places[p.name][0] for p in tested])
+        values = np.concatenate([fit.theta[p.name] for p in tested])
+        linked = " = ".join(f"atanh({p.name})" for p in tested) + " = 0"
+        cov = (
+            np.full((len(at),) * 2, np.nan)
+            if fit.status == "boundary"
+            else fit.theta_cov[np.ix_(places, places)]
+        )
+        tests[f"wald_atanh_{stem}"] = wald(linked, values, cov)
+    if fit.sample.survey.columns.is_simple and fit.status != "boundary":
+        gain = fit.loglik - independent_loglik
+        tests[f"lr_{stem}"] = ChiSquared("LR", null, float(np.maximum(2 * gain, 0)), len(at))
+    return tests
 
 
 def _maxima(layout: Layout, found: MLFit, dependence: list[str]) -> pd.DataFrame:
@@ -93,7 +158,10 @@ def _maxima(layout: Layout, found: MLFit, dependence: list[str]) -> pd.DataFrame
 
 
 def _status_notes(
-    status: Status, boundary: Mapping[str, float] | None, raw_rho: Mapping[str, float]
+    family: Family,
+    status: Status,
+    boundary: Mapping[str, float] | None,
+    raw_rho: Mapping[str, float],
 ) -> Iterator[str]:
     if boundary:
         where = ", ".join(
@@ -109,6 +177,9 @@ def _status_notes(
                 "This is the best interior maximum, but the log-likelihood is higher on the "
                 f"boundary: {boundary['loglik']:.4f} at {where}. See profile()."
             )
+        yield from (
+            p.at_boundary for p in family.parameters if p.name in boundary and p.at_boundary
+        )
     if status == Status.NOT_CONVERGED:
         yield "The optimiser did not converge, so there are no estimates."
     for name, value in raw_rho.items():

@@ -1,13 +1,16 @@
-"""Covariances from per-row scores: the outer product, and sandwiches."""
+"""Covariances from each row's influence on the estimates: the outer product, and sandwiches."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from heckjax.estimation.twostep import estimating_equations
 from heckjax.frames.sample import Sample
-from heckjax.frames.survey import Survey
+from heckjax.frames.survey import Grouping, Survey, SurveyColumns
 from heckjax.models import Family
+from heckjax.models.gaussian import Gaussian, suffix
 from heckjax.results.rowwise import Floats, index_scores, rowwise
 
 VCOV_NAMES = {
@@ -16,60 +19,121 @@ VCOV_NAMES = {
     "robust": "robust (sandwich)",
     "cluster": "clustered",
     "heckman": "Heckman-Greene",
+    "bootstrap": "bootstrap",
 }
+Scores = list[tuple[Floats, Floats]]
+"""Each score is a number for each row times that row of a design, and is kept as that pair."""
 
 
-def choose_vcov(vcov: str | None, method: str, weights: bool, cluster: bool) -> str:
+class Influence(NamedTuple):
+    """A row moves the parameters by its weight, times its scores, times `basis`, times `report`."""
+
+    scores: Scores
+    basis: Floats
+    """Makes the scores' variance about the identity, whatever the units."""
+    report: Floats
+
+
+def choose_vcov(vcov: str | None, method: str, survey: SurveyColumns) -> str:
     """The covariance asked for, if it is valid for the design, or else the default one."""
-    if cluster:
+    if survey.clusters:
         valid, design = ["cluster"], "with clusters"
-    elif weights:
-        valid, design = ["robust"], "with sampling weights"
-    elif method == "twostep":
-        valid, design = ["heckman"], "for the two-step"
+    elif not survey.is_simple:
+        valid, design = ["robust"], "with sampling weights or strata"
     else:
-        valid, design = ["oim", "opg", "robust"], f"for method={method!r} without cluster="
-    if method == "twostep" and (cluster or weights):
-        raise ValueError("the two-step takes no sampling weights or clusters; use method='ml'")
+        by_method = {"twostep": ["heckman", "robust"], "semiparametric": ["robust"]}
+        valid, design = (
+            by_method.get(method, ["oim", "opg", "robust"]),
+            f"for method={method!r} without cluster=",
+        )
+    valid += ["bootstrap"] * (len(survey.clusters) < 2 and method != "semiparametric")
     if vcov is not None and vcov not in valid:
         raise ValueError(f"vcov must be {' or '.join(map(repr, valid))} {design}; got {vcov!r}")
     return vcov or valid[0]
 
 
-def scores_by_index(
-    family: Family, sample: Sample, theta: Mapping[str, Floats]
-) -> dict[str, Floats]:
-    index = {name: sample.design(name) @ theta[name] for name in family.equations}
-    return rowwise(index_scores, (family,), index, sample.d, sample.y)
+def likelihood_scores(family: Family, sample: Sample, theta: Mapping[str, Floats]) -> Scores:
+    designs = {name: sample.design(name) for name in family.equations}
+    index = {name: designs[name] @ theta[name] for name in designs}
+    found = rowwise(index_scores, (family,), index, sample.d, sample.y)
+    return [(found[name], designs[name]) for name in designs]
 
 
-def meat(survey: Survey, scores: list[tuple[Floats, Floats]], basis: Floats) -> Floats:
-    """The variance of the weighted scores' sum, after they are multiplied by `basis`.
+def twostep_influence(
+    family: Gaussian, sample: Sample, theta: Mapping[str, Floats], bases: Mapping[str, Floats],
+    raw_rho: Mapping[str, float],
+) -> tuple[Influence, list[str]]:  # fmt: skip
+    """Both steps' estimating equations, stacked. Also returns the names of the blocks reported."""
+    n, ones = len(sample.rows), np.ones((len(sample.rows), 1))
+    designs = {name: sample.design(name) for name in bases}
+    index = {name: designs[name] @ theta[name] for name in bases}
+    whitened, units = {name: designs[name] @ bases[name] for name in bases}, dict(bases)
+    for end in map(suffix, family.outcomes):
+        lambda_ = np.exp(theta["sigma" + end][0]) * np.tanh(theta["rho" + end][0])
+        sigma = (
+            lambda_ / raw_rho["rho" + end]
+            if abs(raw_rho["rho" + end]) > 1
+            else np.exp(theta["sigma" + end][0])
+        )
+        for name, value in (("lambda" + end, lambda_), ("sigma" + end, sigma)):
+            index[name], whitened[name], units[name] = (
+                np.full(n, value),
+                sigma * ones,
+                np.array([[sigma]]),
+            )
+    moments, slopes = rowwise(estimating_equations, (family,), index, sample.d, sample.y)
+    names, weights = list(index), sample.survey.weights
+    jacobian = np.block(
+        [[(whitened[a].T * (weights * slopes[b][a])) @ whitened[b] for b in names] for a in names]
+    )
+    report = scipy.sparse.block_diag([units[name] for name in names]).toarray().T
+    first = dict(zip(names, np.cumsum([0, *(len(units[name]) for name in names)]), strict=False))
+    for end in map(suffix, family.outcomes):
+        lambda_, sigma = (index[name + end][0] for name in ("lambda", "sigma"))
+        rho = (
+            report[:, first["lambda" + end]] - lambda_ / sigma * report[:, first["sigma" + end]]
+        ) / sigma
+        report, names = np.column_stack([report, rho]), [*names, "rho" + end]
+    scores = [(moments[name], whitened[name]) for name in index]
+    return Influence(scores, -np.linalg.inv(jacobian).T, report), names
 
-    A score is a number for each row times that row of a design, and is given as that pair.
-    """
-    if survey.clusters is None:
-        # A row of frequency f stands for f independent rows.
-        weights = survey.weights / np.sqrt(survey.frequency)
-        totals = np.hstack([(weights * s)[:, None] * design for s, design in scores]) @ basis
-        return totals.T @ totals
-    units = survey.clusters, np.arange(len(survey.clusters))
-    sums = [scipy.sparse.coo_array((survey.weights * s, units)) @ design for s, design in scores]
-    totals = np.hstack(sums) @ basis
-    return totals.T @ totals * len(totals) / (len(totals) - 1)
+
+def totals(
+    survey: Survey, grouping: Grouping | None, scores: Scores, basis: Floats
+) -> tuple[Floats, Floats]:
+    """Each sampling unit's weighted score, and how many units it stands for."""
+    if grouping is None or grouping.units is None:
+        weights = survey.weights / survey.frequency
+        return np.hstack(
+            [(weights * s)[:, None] * design for s, design in scores]
+        ) @ basis, survey.frequency
+    rows, shape = np.arange(len(grouping.units) + 1), (len(grouping.strata), len(grouping.units))
+    sums = [
+        scipy.sparse.csc_array((survey.weights * s, grouping.units, rows), shape) @ design
+        for s, design in scores
+    ]
+    return np.hstack(sums) @ basis, np.ones(shape[0])
 
 
-def covariance(
-    vcov: str, family: Family, sample: Sample, theta: Mapping[str, Floats], root: Floats
-) -> Floats:
-    """The covariance of theta, where root root' is the inverse information at the engine's weights.
+def meat(survey: Survey, scores: Scores, basis: Floats) -> Floats:
+    """The variance of the weighted scores' sum, after they are multiplied by `basis`."""
+    if not survey.groupings:
+        each, copies = totals(survey, None, scores, basis)
+        return (each.T * copies) @ each
+    variance = np.zeros((basis.shape[1],) * 2)
+    for grouping in survey.groupings:
+        each, copies = totals(survey, grouping, scores, basis)
+        counts, where = grouping.counts, (grouping.strata, np.arange(len(each)))
+        sums = scipy.sparse.coo_array((copies, where), (len(counts), len(each))) @ each
+        within = (each.T * (copies * (counts / (counts - 1))[grouping.strata])) @ each
+        variance += grouping.sign * (within - (sums.T / (counts - 1)) @ sums)
+    # A two-way variance is a difference, and can have negative eigenvalues.
+    values, vectors = np.linalg.eigh(variance)
+    return variance if len(survey.groupings) == 1 else (vectors * np.maximum(values, 0)) @ vectors.T
 
-    Working between the two roots keeps every matrix near the identity, whatever the units.
-    """
-    if vcov == "oim" or not np.isfinite(root).all():
-        return root @ root.T
-    by_index = scores_by_index(family, sample, theta)
-    middle = meat(sample.survey, [(by_index[e], sample.design(e)) for e in family.equations], root)
+
+def sandwich(vcov: str, survey: Survey, influence: Influence) -> Floats:
+    middle = meat(survey, influence.scores, influence.basis)
     if vcov == "opg":
         middle = np.linalg.pinv(middle, hermitian=True)
-    return root @ middle @ root.T
+    return influence.report.T @ middle @ influence.report

@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 from heckjax.results.rowwise import Floats
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ChiSquared:
     """A test whose statistic is chi-squared under its null hypothesis."""
 
@@ -21,7 +21,7 @@ class ChiSquared:
     def pvalue(self) -> float:
         return float(chdtrc(self.df, self.statistic))
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return (
             f"{self.name} test of {self.null}: "
             f"chi2({self.df}) = {self.statistic:.2f}, p = {self.pvalue:.4f}"
@@ -32,5 +32,17 @@ def wald(null: str, values: Floats, cov: Floats) -> ChiSquared:
     if not np.isfinite(cov).all():
         return ChiSquared("Wald", null, np.nan, len(values))
     se = np.sqrt(np.diag(cov))
-    statistic = (values / se) @ np.linalg.solve(cov / np.outer(se, se), values / se)
-    return ChiSquared("Wald", null, float(statistic), len(values))
+    with np.errstate(all="ignore"):
+        standard, correlation = (
+            np.nan_to_num(values / se, posinf=0, neginf=0),
+            np.nan_to_num(cov / np.outer(se, se)),
+        )
+    # Redundant restrictions, or too few clusters, lower the rank and so the degrees of freedom.
+    spectrum, vectors = np.linalg.eigh(correlation)
+    kept = spectrum > 1e-11 * spectrum.max()
+    return ChiSquared(
+        "Wald",
+        null,
+        float(((standard @ vectors[:, kept]) ** 2 / spectrum[kept]).sum()),
+        int(kept.sum()),
+    )

@@ -1,5 +1,7 @@
 """Between the engine's padded vectors and labelled results."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -50,3 +52,28 @@ class Layout:
                 ":".join(key): c for key, c in zip(self.labels[name], parts[name].T, strict=True)
             }
         return pd.DataFrame(columns)
+
+    def theta_cov(
+        self, theta: Mapping[str, Floats], cov: pd.DataFrame, through_lambda: bool
+    ) -> Floats:
+        """From the reported covariance. The two-step's rho is known only as lambda over sigma."""
+        labels = [label for each in self.labels.values() for label in each]
+        jacobian = np.zeros((len(labels), len(cov)))
+        jacobian[np.arange(len(labels)), cov.index.get_indexer(labels)] = 1
+        for parameter in self.family.parameters:
+            if (label := ("error", parameter.name)) not in labels:
+                continue
+            row = jacobian[labels.index(label)]
+            if through_lambda and parameter.dependence:
+                scale, covariance = (
+                    parameter.name.replace("rho", name) for name in ("sigma", "lambda")
+                )
+                sigma, rho = np.exp(theta[scale][0]), np.tanh(theta[parameter.name][0])
+                row[:] = 0
+                row[cov.index.get_indexer([("error", covariance), ("error", scale)])] = (
+                    1 / sigma,
+                    -rho / sigma,
+                )
+            row /= parameter.slope(theta[parameter.name][0])
+        known = np.nan_to_num(cov.to_numpy()) if through_lambda else cov.to_numpy()
+        return jacobian @ known @ jacobian.T

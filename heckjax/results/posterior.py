@@ -19,7 +19,7 @@ from heckjax.results import predictive
 from heckjax.results.layout import Layout
 from heckjax.results.rowwise import Floats
 from heckjax.results.summary import sample_facts
-from heckjax.results.text import Text, aligned, parameter_table, wrapped
+from heckjax.results.text import Shown, Summary, aligned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,7 +61,7 @@ def describe_priors(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Shown):
     family: Family
     sample: Sample
     labels: pd.MultiIndex
@@ -126,7 +126,18 @@ class Posterior:
                 f"under {_MIN_ESS_A_CHAIN} a chain. Raise draws."
             )
 
-    def summary(self, level: float = 0.95) -> Text:
+    @property
+    def label(self) -> str:
+        return "Bayes" if self.family.name == "Heckman" else f"{self.family.name}, Bayes"
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        return {
+            "Observations": len(predictive.observations(self)),
+            "Selected": self.sample.n_selected,
+        }
+
+    def _summary(self, level: float) -> Summary:
         chains, draws, _ = self.values.shape
         warmup = "full" if self.chains.adapted.any() else "brief"
         facts = [
@@ -141,12 +152,10 @@ class Posterior:
             "r_hat": ("R-hat", ".3f"),
         }  # fmt: skip
         priors = aligned([[f"  {name}", prior.text] for name, prior in self.priors.items()], left=2)
-        lines = [f"{self.family.name} model, posterior by NUTS", "", *aligned(facts, left=2), ""]
-        lines += [*parameter_table(self.tidy(level), columns), "Priors", *priors]
-        return Text("\n".join(lines + wrapped(self.notes)))
-
-    def __repr__(self) -> str:
-        return self.summary()
+        title = f"{self.family.name} model, posterior by NUTS"
+        return Summary(
+            title, facts, self.tidy(level), columns, after=["Priors", *priors], notes=self.notes
+        )
 
     def predict(self, kind: str, data: Any = None, level: float = 0.95) -> pd.DataFrame:
         """The posterior mean, sd and interval of a prediction, for each row. See `Fit.predict`."""

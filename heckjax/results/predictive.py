@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from heckjax.checks import check_count
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import critical_value
 from heckjax.results.rowwise import (
     Floats,
+    base_of,
     designs_on,
     drawn,
     equations_behind,
@@ -18,7 +20,6 @@ from heckjax.results.rowwise import (
     prediction,
     rowwise,
 )
-from heckjax.simulation.designs import check_count
 from heckjax.simulation.drawing import cell_key
 
 if TYPE_CHECKING:
@@ -36,7 +37,10 @@ def _pieces(designs: Mapping[str, Floats], theta: Mapping[str, Floats]) -> Any:
         piece = slice(first, min(first + step, rows))
         yield (
             piece,
-            {name: (theta[name] @ design[piece].T).ravel() for name, design in designs.items()},
+            {
+                name: (theta[base_of(name)] @ design[piece].T).ravel()
+                for name, design in designs.items()
+            },
         )
 
 

@@ -51,11 +51,17 @@ def without_collinear(
 
 def raise_if_unidentified(status: Status, family: Family, sample: Sample, drift: Any) -> None:
     if status == Status.SEPARATION:
-        cause = _separating(sample, Layout(family, sample).split(np.asarray(drift))["selection"])
+        moves = Layout(family, sample).split(np.nan_to_num(np.asarray(drift)))
+        pulls = {
+            name: np.std(sample.design(name) @ moves[name])
+            for name in sample.responses
+            if name in moves
+        }
+        name = max(pulls, key=pulls.__getitem__)
         raise DataError(
-            f"Separation: {cause} predicts {sample.responses['selection']!r} perfectly on some or "
-            "all rows, so its coefficient is infinite. Remove it from the selection formula, "
-            "merge its categories, or drop those rows."
+            f"Separation: {_separating(family, sample, name, moves[name])} predicts {sample.responses[name]!r} "
+            f"perfectly on some or all rows, so its coefficient is infinite. Remove it from the {name} "
+            "formula, merge its categories, or drop those rows."
         )
     if status == Status.NOT_IDENTIFIED:
         raise DataError(
@@ -65,10 +71,12 @@ def raise_if_unidentified(status: Status, family: Family, sample: Sample, drift:
         )
 
 
-def _separating(sample: Sample, drift: Any) -> str:
+def _separating(family: Family, sample: Sample, name: str, drift: Any) -> str:
     """A variable that separates alone, if there is one, or else those in the runaway direction."""
-    terms, design = np.array(sample.regressors["selection"].terms), sample.design("selection")
-    ones, zeros = design[sample.d], design[~sample.d]
+    rows = family.rows_used(name, sample.d)
+    terms, design = np.array(sample.regressors[name].terms), sample.design(name)[rows]
+    high = sample.d if name == "selection" else sample.y[rows] > sample.y[rows].min()
+    ones, zeros = design[high], design[~high]
     apart = (ones.min(0) >= zeros.max(0)) | (ones.max(0) <= zeros.min(0))
     if (alone := apart & (np.ptp(design, axis=0) > 0)).any():
         return " and ".join(terms[alone])

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from heckjax import runtime
+from heckjax.estimation.estimators import critical_value
 from heckjax.estimation.solution import solve_profile
 from heckjax.results.layout import Layout
 from heckjax.simulation.batching import plan_for_one
@@ -34,7 +35,7 @@ def profile_table(fit: "Fit", values: ArrayLike | None) -> pd.DataFrame:
         wanted, np.arange(np.ceil(2 * min(wanted.min(), 0)), 2 * max(wanted.max(), 0)) / 2
     )
     path = np.r_[stones[stones >= 0], stones[stones < 0][::-1]]
-    grid = np.pad(path, (0, -len(path) % 16), mode="edge")
+    grid = np.pad(path, (0, -len(path) % 128), mode="edge")
     static = (fit.family, plan_for_one(len(fit.sample.data.d)), parameter.name)
     with runtime.precision():
         loglik, theta = jax.device_get(runtime.run(solve_profile, static, fit.sample.data, grid))
@@ -45,3 +46,30 @@ def profile_table(fit: "Fit", values: ArrayLike | None) -> pd.DataFrame:
     table.insert(0, "loglik", loglik[order] * fit.sample.survey.scale)
     table.insert(0, parameter.name, table.pop(parameter.name))
     return table
+
+
+def profile_interval(fit: "Fit", level: float) -> list[tuple[float, float]]:
+    if fit.method != "ml" or not fit.sample.survey.columns.is_simple:
+        raise ValueError(
+            "a likelihood interval needs an ML fit without sampling weights, clusters or strata"
+        )
+    table = profile_table(fit, None)
+    name = table.columns[0]
+    parameter, floor = (
+        next(p for p in fit.family.parameters if p.name == name),
+        fit.loglik - critical_value(level) ** 2 / 2,
+    )
+    table = (
+        pd.concat([table[[name, "loglik"]], fit.maxima[[name, "loglik"]].astype(float)])
+        .dropna()
+        .sort_values(name)
+    )
+    values, inside = table[name].to_numpy(), table["loglik"].to_numpy() >= floor
+    crossings = np.flatnonzero(inside[1:] != inside[:-1])
+    left, right = values[crossings], values[crossings + 1]
+    for _ in range(24 * bool(len(crossings))):
+        middle = (left + right) / 2
+        like_left = (profile_table(fit, middle)["loglik"].to_numpy() >= floor) == inside[crossings]
+        left, right = np.where(like_left, middle, left), np.where(like_left, right, middle)
+    ends = [parameter.low] * int(inside[0]) + left.tolist() + [parameter.high] * int(inside[-1])
+    return list(zip(ends[::2], ends[1::2], strict=True))

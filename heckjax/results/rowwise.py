@@ -4,16 +4,18 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
 from numpy.typing import NDArray
 
 from heckjax import runtime
-from heckjax.errors import did_you_mean
+from heckjax.errors import DataError, did_you_mean
 from heckjax.frames.columns import take
 from heckjax.frames.sample import Sample
 from heckjax.models import Family, Index
+from heckjax.models.family import by_index
 from heckjax.runtime import KEY_IMPL
 
 Floats = NDArray[np.float64]
@@ -25,9 +27,9 @@ def rowwise(function: Callable[..., Any], static: tuple[Hashable, ...], *rows: A
     size = 4096 if total <= 65_536 else 32_768
 
     def piece(first: int) -> Any:
-        part = jax.tree.map(
-            lambda a: np.resize(a[first : first + size], (size, *a.shape[1:])), rows
-        )
+        part = jax.tree.map(lambda a: a[first : first + size], rows)
+        if first + size > total:
+            part = jax.tree.map(lambda a: np.resize(a, (size, *a.shape[1:])), part)
         return jax.device_get(runtime.run(function, static, *part))
 
     with runtime.precision():
@@ -37,6 +39,21 @@ def rowwise(function: Callable[..., Any], static: tuple[Hashable, ...], *rows: A
 
 def prediction(family: Family, kind: str, index: Index) -> Array:
     return family.predictions()[kind](index)
+
+
+def prediction_slopes(family: Family, kind: str, index: Index) -> tuple[Array, Index]:
+    values, pull = jax.vjp(lambda index: prediction(family, kind, index), index)
+    return values, pull(jnp.ones_like(values))[0]
+
+
+def prediction_curvature(family: Family, kind: str, index: Index) -> tuple[Array, Index, Any]:
+    (values, first), moved = by_index(lambda index: prediction_slopes(family, kind, index), index)
+    return values, first, {name: second for name, (_, second) in moved.items()}
+
+
+def base_of(index: str) -> str:
+    """The equation behind an index. "outcome|1" is the outcome's, were everyone treated."""
+    return index.partition("|")[0]
 
 
 def log_density(family: Family, index: Index, d: Array, y: Array) -> Array:
@@ -59,12 +76,14 @@ def equations_behind(family: Family, kind: str) -> list[str]:
     """The equations that a prediction reads, so that new data need only their variables."""
     if kind not in (kinds := family.predictions()):
         raise ValueError(f"kind must be one of {', '.join(kinds)}.{did_you_mean(str(kind), kinds)}")
+    if reason := family.refusal(kind):
+        raise DataError(reason)
     read: list[str] = []
 
     class Recorder(dict[str, Array]):
         def __getitem__(self, name: str) -> Array:
             read.append(name)
-            return super().__getitem__(name)
+            return super().__getitem__(base_of(name))
 
     def trace(index: Mapping[str, Array]) -> Array:
         return prediction(family, kind, Recorder(index))
@@ -74,16 +93,28 @@ def equations_behind(family: Family, kind: str) -> list[str]:
 
 
 def designs_on(
-    sample: Sample, equations: Sequence[str], data: Any
+    sample: Sample, equations: Sequence[str], data: Any, strict: bool = True
 ) -> tuple[pd.Index, dict[str, Floats]]:
     """The row labels and the designs of `data`, or of all the rows that the fit was given."""
-    regressors = {name: sample.regressors[name] for name in equations if name in sample.regressors}
-    frame = sample.frame
-    if data is not None:
-        frame = take(data, (v for each in regressors.values() for v in each.expression.variables))
-    return frame.index, {
-        name: regressors[name].matrix(frame, strict=data is not None)
-        if name in regressors
-        else np.ones((len(frame), 1))
+    regressors = {
+        name: sample.regressors[base_of(name)]
         for name in equations
+        if base_of(name) in sample.regressors
     }
+    treatment, frame = sample.responses["selection"], sample.frame
+    if data is not None:
+        needed = (
+            v
+            for name, each in regressors.items()
+            for v in each.expression.variables
+            if v != treatment or "|" not in name
+        )
+        frame = take(data, needed)
+
+    def design(name: str) -> Floats:
+        if name not in regressors:
+            return np.ones((len(frame), 1))
+        rows = frame.assign(**{treatment: float(name[-1])}) if "|" in name else frame
+        return regressors[name].matrix(rows, strict and data is not None)
+
+    return frame.index, {name: design(name) for name in equations}

@@ -1,10 +1,15 @@
-"""Plain-text tables."""
+"""Printed summaries."""
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
 
 import pandas as pd
+
+from heckjax.results.export import html_table
 
 
 class Text(str):
@@ -32,16 +37,83 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     ]
 
 
-def parameter_table(tidy: pd.DataFrame, columns: dict[str, tuple[str, str]]) -> list[str]:
-    """A tidy frame under a heading for each equation. `columns` gives each title and format."""
-    rows = [["", *(title for title, _ in columns.values())]]
-    for equation, part in tidy.groupby("equation", sort=False):
-        rows.append([str(equation), *[""] * len(columns)])
-        for record in part.to_dict("records"):
-            cells = (number(record[name], spec) for name, (_, spec) in columns.items())
-            rows.append([f"  {record['term']}", *cells])
-    head, *body = aligned(rows)
-    return [head, "-" * len(head), *body, "-" * len(head)]
+@dataclass(frozen=True)
+class Summary:
+    """What a result prints, apart from its form."""
+
+    title: str
+    facts: Sequence[tuple[str, str]]
+    table: pd.DataFrame
+    columns: Mapping[str, tuple[str, str]]
+    """The title and the format of each column to show."""
+    before: Sequence[str] = ()
+    after: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    def _rows(self) -> list[list[str]]:
+        """The head, then the body, in which a row of one cell names an equation."""
+        rows = [["", *(title for title, _ in self.columns.values())]]
+        for equation, part in self.table.groupby("equation", sort=False):
+            rows.append([str(equation)])
+            for record in part.to_dict("records"):
+                rows.append(
+                    [
+                        f"  {record['term']}",
+                        *(number(record[k], spec) for k, (_, spec) in self.columns.items()),
+                    ]
+                )
+        return rows
+
+    def text(self) -> Text:
+        head, *body = aligned(
+            [row + [""] * (len(self.columns) + 1 - len(row)) for row in self._rows()]
+        )
+        lines = [
+            self.title,
+            "",
+            *aligned(self.facts, left=2),
+            "",
+            *self.before,
+            *[""] * bool(self.before),
+        ]
+        return Text(
+            "\n".join(
+                [
+                    *lines,
+                    head,
+                    "-" * len(head),
+                    *body,
+                    "-" * len(head),
+                    *self.after,
+                    *wrapped(self.notes),
+                ]
+            )
+        )
+
+    def html(self) -> str:
+        head, *body = self._rows()
+        top, bottom = (
+            [*aligned(self.facts, left=2), *self.before],
+            [*self.after, *wrapped(self.notes)],
+        )
+        above, below = (escape("\n".join(lines)) for lines in (top, bottom))
+        return f"<b>{escape(self.title)}</b><pre>{above}</pre>{html_table(head, body)}<pre>{below}</pre>"
+
+
+class Shown(ABC):
+    """A result that prints, and shows in a notebook."""
+
+    @abstractmethod
+    def _summary(self, level: float) -> Summary: ...
+
+    def summary(self, level: float = 0.95) -> Text:
+        return self._summary(level).text()
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self._summary(0.95).html()
 
 
 def wrapped(notes: Iterable[str]) -> list[str]:

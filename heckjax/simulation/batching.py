@@ -106,9 +106,11 @@ def estimate_batch(
             differs |= (source < Z.shape[1]) & (
                 X[:, j] != Z[:, jnp.minimum(source, Z.shape[1] - 1)]
             )
+        family = getattr(estimator, "family", None)
+        needed = family.rows_used("y", data.d) if family else jnp.ones_like(data.d)
         estimate = estimator(jax.random.wrap_key_data(key, impl=KEY_IMPL), data, plan)
         return estimate._replace(status=jnp.asarray(estimate.status, jnp.int32)), ~(
-            differs & data.d
+            differs & needed
         ).any()
 
     return over_batch(one, cpu, (keys, batch), count)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from heckjax.errors import DataError, did_you_mean
+from heckjax.checks import check_choice, check_count, check_number, check_vector
+from heckjax.errors import DataError
 from heckjax.numerics.linalg import matmul
 from heckjax.simulation.laws import LAWS
 
@@ -36,38 +36,6 @@ class Design(NamedTuple):
     """Floats, and lists of them, are traced. Anything else is part of the compiled program."""
     terms: Mapping[str, Sequence[str]] | None = None
     """The names of the columns of X ("outcome") and Z ("selection")."""
-
-
-def check_number(name: str, value: Any, holds: Callable[[float], bool], wanted: str) -> float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not (math.isfinite(value) and holds(float(value)))
-    ):
-        raise DataError(f"{name} must be {wanted}; got {value!r}.")
-    return float(value)
-
-
-def check_count(name: str, value: Any, least: int, most: int) -> int:
-    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    if isinstance(value, bool) or not (whole and least <= value <= most):
-        raise DataError(f"{name} must be a whole number from {least:,} to {most:,}; got {value!r}.")
-    return int(value)
-
-
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise DataError(
-            f"{name} must be one of {', '.join(choices)}; got {value!r}."
-            f"{did_you_mean(str(value), choices)}"
-        )
-    return value
-
-
-def check_vector(name: str, value: Any) -> list[float]:
-    if not isinstance(value, list | tuple | np.ndarray) or not 0 < len(value) <= 200:
-        raise DataError(f"{name} must be a list of 1 to 200 numbers; got {value!r}.")
-    return [check_number(name, v, lambda _: True, "a list of numbers") for v in value]
 
 
 def heckman_design(
@@ -116,7 +84,7 @@ def heckman_design(
         share = check_number("share", share, lambda s: 1e-6 <= s <= 1 - 1e-6, "between 0 and 1")
         slopes = np.array(gamma[1:])
         variance = (1 - correlation) * slopes @ slopes + correlation * slopes.sum() ** 2
-        gamma[0] = _intercept(share, math.sqrt(variance), lambda x: law.cdf(x, shape))
+        gamma[0] = intercept_for(share, math.sqrt(variance), lambda x: law.cdf(x, shape))
     values = {
         "n": check_count("n", n, max(kx, kz) + 3, MOST_ROWS),
         "beta": beta,
@@ -127,15 +95,19 @@ def heckman_design(
         "fixed": check_choice("regressors", regressors, ["redrawn", "fixed"]) == "fixed",
         "errors": errors,
     }
+    return Design(_draw_heckman, values | shape, term_names(kx, kz))
+
+
+def term_names(kx: int, kz: int) -> dict[str, list[str]]:
     names = [
         "Intercept",
         *(f"x{j}" for j in range(1, kx)),
         *(f"z{j}" for j in range(1, kz - kx + 1)),
     ]
-    return Design(_draw_heckman, values | shape, {"outcome": names[:kx], "selection": names[:kz]})
+    return {"outcome": names[:kx], "selection": names[:kz]}
 
 
-def _intercept(share: float, spread: float, cdf: Callable[[Any], Any]) -> float:
+def intercept_for(share: float, spread: float, cdf: Callable[[Any], Any]) -> float:
     """The c at which c + spread * normal + u is positive with probability `share`."""
     from scipy.optimize import brentq  # slow to import, and seldom needed
 
@@ -165,6 +137,3 @@ def _draw_heckman(
     y = matmul(X, beta) + sigma * (rho * u + jnp.sqrt((1 - rho) * (1 + rho)) * v)
     truth = {"outcome": beta, "selection": gamma, "sigma": sigma, "rho": rho, "lambda": rho * sigma}
     return Draw(X, Z, D, jnp.where(D, y, jnp.nan), truth)
-
-
-DESIGNS: dict[str, Callable[..., Design]] = {"heckman": heckman_design}

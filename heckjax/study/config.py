@@ -14,19 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from heckjax.checks import bind, check_choice, check_count, check_number, check_vector
 from heckjax.errors import DataError, did_you_mean
 from heckjax.estimation.estimators import Estimator
-from heckjax.simulation.designs import (
-    DESIGNS,
-    Design,
-    check_choice,
-    check_count,
-    check_number,
-    check_vector,
-)
+from heckjax.models import Family
+from heckjax.simulation.choice_based import treatment_design
+from heckjax.simulation.designs import Design
+from heckjax.simulation.from_family import design_for
 from heckjax.study.estimators import METHODS
-from heckjax.study.functions import UserEstimator, bind, describe, resolve
+from heckjax.study.functions import UserEstimator, describe, resolve
 
+DESIGNS: dict[str, Callable[..., Design]] = {"normal": design_for, "treatment": treatment_design}
 MOST_CELLS = 10_000
 MOST_REPLICATIONS = 100_000_000
 _DEFAULTS: dict[str, Any] = {
@@ -80,6 +78,8 @@ def as_json(value: Any) -> Any:
             return np.asarray(value).tolist()
         if isinstance(value, range):
             return list(value)
+        if isinstance(value, Family):
+            return repr(value)
         if callable(value):
             return describe(value)
         raise DataError(f"A config cannot hold {value!r}.")
@@ -123,8 +123,11 @@ def read_config(source: str | PathLike[str] | Mapping[str, Any], **overrides: An
             raise DataError("terms must have the keys outcome and selection.")
         for equation, names in raw["terms"].items():
             _check_names(f"terms.{equation}", names)
+    model = None if "function" in raw["design"] else raw["design"].get("model")
     cells = _cells(raw["design"], raw["grid"], folder)
-    return Config(as_json(raw), folder, cells, _methods(raw["estimators"], raw["level"], folder))
+    return Config(
+        as_json(raw), folder, cells, _methods(raw["estimators"], raw["level"], model, folder)
+    )
 
 
 def _check_names(key: str, names: Any) -> None:
@@ -164,8 +167,10 @@ def design_maker(function: Any, folder: Path) -> Callable[[Mapping[str, Any]], D
 
 
 def _cells(design: Mapping[str, Any], grid: Mapping[str, Any], folder: Path) -> list[Cell]:
-    make = design_maker(design.get("function", "heckman"), folder)
+    make = design_maker(design.get("function", "normal"), folder)
     fixed, axes = as_json({k: v for k, v in design.items() if k != "function"}), []
+    if isinstance(design.get("model"), Family):
+        fixed["model"] = design["model"]
     for name, values in as_json(dict(grid)).items():
         if not (isinstance(values, list) and values):
             raise DataError(
@@ -188,7 +193,7 @@ def _cells(design: Mapping[str, Any], grid: Mapping[str, Any], folder: Path) -> 
     return list(cells.values())
 
 
-def _methods(entries: list[Any], level: float, folder: Path) -> dict[str, Method]:
+def _methods(entries: list[Any], level: float, model: Any, folder: Path) -> dict[str, Method]:
     methods: dict[str, Method] = {}
     for entry in entries:
         if not isinstance(entry, Mapping):
@@ -211,6 +216,8 @@ def _methods(entries: list[Any], level: float, folder: Path) -> dict[str, Method
                 "An estimator", entry.get("method", entry.get("name")), list(METHODS)
             )
             name = entry.get("name", method)
+            if model and "model" in inspect.signature(METHODS[method]).parameters:
+                options.setdefault("model", model)
             estimator = METHODS[method](
                 level, **bind(METHODS[method], options, 1, f"The estimator {name}")
             )

@@ -1,16 +1,19 @@
 """The estimators that a config can name. Each entry's parameters are its settings."""
 
 from collections.abc import Callable
+from typing import Any
 
+from heckjax.causal.estimators import InverseWeighting, Matching, Semiparametric
+from heckjax.causal.settings import control_options, matching_options
+from heckjax.checks import bind, check_choice, check_count
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimator, estimator_for
-from heckjax.models import FAMILIES, Heckman
-from heckjax.simulation.designs import check_choice, check_count
+from heckjax.models import Heckman, family_for
 
 
-def _ml(level: float, search: str = "global") -> Estimator:
+def _ml(level: float, model: str = "heckman", search: str = "global") -> Estimator:
     check_choice("search", search, ["global", "local"])
-    return estimator_for("ml", Heckman(), search, level=level)
+    return estimator_for("ml", family_for(model), search, level=level)
 
 
 def _nuts(
@@ -27,13 +30,32 @@ def _nuts(
     from heckjax.bayes.estimator import NUTS
     from heckjax.bayes.priors import resolve
 
-    family, priors = FAMILIES[check_choice("model", model, list(FAMILIES))], priors or {}
+    family, priors = family_for(model), priors or {}
     if not (isinstance(priors, dict) and all(isinstance(text, str) for text in priors.values())):
         raise DataError("A study's priors are text, by block: { rho = 'Normal(0, 0.5)' }.")
-    resolve(family, {"outcome": ["0"], "selection": ["0"]}, priors)
+    resolve(
+        family, {name: ["0"] for name in ("selection", *(o.name for o in family.outcomes))}, priors
+    )
     chains, draws = check_count("chains", chains, 1, 64), check_count("draws", draws, 100, 100_000)
     versions = (blackjax.__version__, numpyro.__version__)
     return NUTS(family, tuple(sorted(priors.items())), chains, draws, level, versions)
+
+
+def _matching(
+    level: float, bias_adjust: bool = False, matcher: str = "nearest", **settings: Any
+) -> Estimator:
+    options, draws = matching_options(
+        method=matcher, **bind(matching_options, settings, 0, "Matching")
+    )
+    if options.smooths and settings.get("score_known"):
+        raise DataError("In a study, a kernel method's bootstrap always refits the score.")
+    return Matching(options, bool(bias_adjust), bool(settings.get("score_known")), draws)
+
+
+def _semiparametric(level: float, **settings: Any) -> Estimator:
+    return Semiparametric(
+        *control_options(**bind(control_options, settings, 0, "The semiparametric estimator"))
+    )
 
 
 def _plain(method: str) -> Callable[[float], Estimator]:
@@ -43,7 +65,12 @@ def _plain(method: str) -> Callable[[float], Estimator]:
 METHODS: dict[str, Callable[..., Estimator]] = {
     "ml": _ml,
     "nuts": _nuts,
-    "twostep": _plain("twostep"),
+    "match": _matching,
+    "ipw": lambda level: InverseWeighting(),
+    "semiparametric": _semiparametric,
+    "twostep": lambda level, model="heckman": estimator_for(
+        "twostep", family_for(model), level=level
+    ),
     "ols": _plain("ols"),
     "probit": _plain("probit"),
 }

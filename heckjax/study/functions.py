@@ -1,12 +1,11 @@
 """A user's own designs and estimators, which are plain JAX functions."""
 
-import inspect
 import runpy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -41,22 +40,6 @@ def _run_file(path: Path, source: bytes) -> dict[str, Any]:
 
 def describe(function: Any) -> str:
     return function if isinstance(function, str) else getattr(function, "__name__", "a function")
-
-
-def bind(
-    function: Callable[..., Any], values: Mapping[str, Any], given: int, what: str
-) -> dict[str, Any]:
-    """Check `values` against the parameters that follow the first `given`, and return them."""
-    parameters = list(inspect.signature(function).parameters.values())[given:]
-    named = {p.name: p for p in parameters if p.kind != p.VAR_KEYWORD and p.name != "cell_key"}
-    for name in values:
-        if name not in named and all(p.kind != p.VAR_KEYWORD for p in parameters):
-            hint = did_you_mean(name, named) or f" It takes {', '.join(named) or 'none'}."
-            raise DataError(f"{what} has no setting {name!r}.{hint}")
-    for name, parameter in named.items():
-        if name not in values and parameter.default is parameter.empty:
-            raise DataError(f"{what} needs a value for {name!r}.")
-    return dict(values)
 
 
 @dataclass(frozen=True)

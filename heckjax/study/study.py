@@ -13,13 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heckjax import runtime
+from heckjax.checks import check_choice, check_count
 from heckjax.errors import DataError, StudyWarning
 from heckjax.estimation.status import Status
+from heckjax.models import Family
 from heckjax.results.export import csv_text
 from heckjax.results.text import Text
 from heckjax.simulating import as_frame
-from heckjax.simulation.designs import check_choice, check_count
 from heckjax.simulation.drawing import draw_batch
+from heckjax.simulation.from_family import FamilyDraw
 from heckjax.study import tables
 from heckjax.study.config import design_maker
 from heckjax.study.manifest import same_draws
@@ -225,8 +227,12 @@ class Study:
         stored, config = self._cell(cell), self.manifest["config"]
         number = check_count("replication", replication, 0, config["replications"] - 1)
         fixed = dict(config["design"])
-        function = fixed.pop("function", "heckman")
-        if design or not (":" in function or self.manifest["built_in_design"]):
+        function = fixed.pop("function", "normal")
+        if isinstance(self._draw, FamilyDraw) and "model" in fixed:
+            fixed["model"] = self._draw.family
+        if isinstance(design, Family):
+            fixed["model"] = design
+        elif design or not (":" in function or self.manifest["built_in_design"]):
             function = design or self._draw
         if function is None:
             raise DataError("This study's design is a Python function. Pass it as design=.")

@@ -20,7 +20,7 @@ def shown(study: "Study", over: str) -> dict[str, pd.DataFrame]:
     labels = summary["equation"].astype(str) + ":" + summary["term"].astype(str)
     every = list(labels.unique())
     slopes = [
-        label for label in every if label.startswith("outcome:") and label != "outcome:Intercept"
+        label for label in every if label.startswith("outcome") and not label.endswith(":Intercept")
     ]
     default = slopes[:1] + [
         label for label in every if label.startswith("effect:") or label == "error:rho"

@@ -15,7 +15,6 @@ from heckjax.estimation.status import status_names
 from heckjax.simulation.batching import Arrays, Sharing, batch_size, fit_batch, guess_sharing
 from heckjax.simulation.designs import Design
 from heckjax.simulation.drawing import draw_batch, draw_one, split_values
-from heckjax.study.functions import UserEstimator
 
 FIELDS = ("estimate", "se", "lower", "upper", "truth")
 _EFFECTS = ("att", "atc", "ate")
@@ -78,20 +77,19 @@ def compute(
     job: Job, estimators: Mapping[str, Estimator], replications: range, level: float
 ) -> dict[str, pa.Table]:
     """A table for each estimator. The data never leave the device."""
-    size, apart = job.batch, Sharing.of(np.zeros(job.shape[1:], bool))
+    size = job.batch
     truths, parts = [], []
     for first in replications[::size]:
         count = min(size, replications.stop - first)
         drawn, keys = draw_batch(job.design, job.key, first, size, count)
         truths.append({name: np.asarray(v)[:count] for name, v in (drawn.truth or {}).items()})
-        # A user's estimator gets X as drawn, even on rows that the built-in ones ignore.
         parts.append(
             {
                 name: fit_batch(
                     e,
                     keys,
                     Arrays(*drawn[:4]),
-                    apart if isinstance(e, UserEstimator) else job.sharing,
+                    job.sharing,
                     count,
                 )
                 for name, e in estimators.items()
@@ -103,17 +101,17 @@ def compute(
 
 def labels(named: Named, terms: Terms) -> Iterator[tuple[str, int, str]]:
     """Each parameter's entry in `named`, its column there, and its label "equation:term"."""
-    order = ["outcome", "selection", "sigma", "rho", "lambda"]
+    order = ["outcome", "outcome0", "outcome1", "selection", "sigma", "rho", "lambda"]
     for name in sorted(named, key=lambda name: order.index(name) if name in order else len(order)):
         shape = named[name].shape[1:]
         if not shape:
             yield (
                 name,
                 0,
-                f"{'effect' if name in _EFFECTS else 'error' if name in order else 'other'}:{name}",
+                f"{'effect' if name in _EFFECTS else 'error'}:{name}",
             )
             continue
-        names = terms.get(name, range(shape[0]))
+        names = terms.get(name.rstrip("01"), range(shape[0]))
         if shape != (len(names),):
             raise DataError(f"An estimate of {name!r} has shape {shape}, not ({len(names)},).")
         yield from ((name, j, f"{name}:{term}") for j, term in enumerate(names))

@@ -1,0 +1,59 @@
+"""Checks on options. Each error names the option."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from heckjax.errors import DataError, did_you_mean
+
+
+def check_number(name: str, value: Any, holds: Callable[[float], bool], wanted: str) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not (math.isfinite(value) and holds(float(value)))
+    ):
+        raise DataError(f"{name} must be {wanted}; got {value!r}.")
+    return float(value)
+
+
+def check_count(name: str, value: Any, least: int, most: int) -> int:
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not (whole and least <= value <= most):
+        raise DataError(f"{name} must be a whole number from {least:,} to {most:,}; got {value!r}.")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise DataError(
+            f"{name} must be one of {', '.join(choices)}; got {value!r}."
+            f"{did_you_mean(str(value), choices)}"
+        )
+    return value
+
+
+def check_vector(name: str, value: Any) -> list[float]:
+    if not isinstance(value, list | tuple | np.ndarray) or not 0 < len(value) <= 200:
+        raise DataError(f"{name} must be a list of 1 to 200 numbers; got {value!r}.")
+    return [check_number(name, v, lambda _: True, "a list of numbers") for v in value]
+
+
+def bind(
+    function: Callable[..., Any], values: Mapping[str, Any], given: int, what: str
+) -> dict[str, Any]:
+    """Check `values` against the parameters that follow the first `given`, and return them."""
+    parameters = list(inspect.signature(function).parameters.values())[given:]
+    named = {p.name: p for p in parameters if p.kind != p.VAR_KEYWORD and p.name != "cell_key"}
+    for name in values:
+        if name not in named and all(p.kind != p.VAR_KEYWORD for p in parameters):
+            hint = did_you_mean(name, named) or f" It takes {', '.join(named) or 'none'}."
+            raise DataError(f"{what} has no setting {name!r}.{hint}")
+    for name, parameter in named.items():
+        if name not in values and parameter.default is parameter.empty:
+            raise DataError(f"{what} needs a value for {name!r}.")
+    return dict(values)

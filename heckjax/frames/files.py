@@ -1,0 +1,179 @@
+"""Reading data files as people save them. The formulas' variables say where the header is."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from heckjax.checks import check_choice
+from heckjax.errors import DataError, HeckjaxWarning, did_you_mean
+from heckjax.frames.numbers import read_numbers
+
+_HEADER_WITHIN = 200
+_TEXT_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".dat", "")
+
+
+def read_table(
+    path: str | PathLike[str], names: Iterable[str], decimal: str | None = None
+) -> pd.DataFrame:
+    """The named columns of a CSV, TSV, xlsx, Parquet or Stata file.
+
+    Letter case and stray spaces in the file's names do not matter. `decimal` is "." or ",", and
+    is needed only where a text file leaves it in doubt.
+    """
+    path, names = Path(path), list(dict.fromkeys(names))
+    ending = check_choice(
+        "The file's ending", path.suffix.lower(), [*_TEXT_ENDINGS, ".xlsx", ".parquet", ".dta"]
+    )
+    if decimal is not None:
+        check_choice("decimal", decimal, [".", ","])
+    try:
+        if ending == ".parquet":
+            header = pq.read_schema(path).names
+            wanted = [header[j] for j in _locate(header, names)]
+            frame, unsure = (
+                pq.read_table(path, columns=wanted).to_pandas(ignore_metadata=True),
+                False,
+            )
+        elif ending == ".dta":
+            # Labels would turn a 0/1 column into words, and Stata allows two values one label.
+            frame, unsure = pd.read_stata(path, convert_categoricals=False), False
+            frame = frame.iloc[:, _locate(list(frame), names)]
+        else:
+            frame, unsure = _sheet(path, names) if ending == ".xlsx" else _text(path, names)
+    except DataError:
+        raise
+    except (
+        ValueError,
+        KeyError,
+        EOFError,
+        csv.Error,
+        zipfile.BadZipFile,
+        pa.ArrowException,
+    ) as error:
+        raise DataError(f"Cannot read {path}: {error}") from error
+    return read_numbers(frame.set_axis(names, axis=1), decimal, unsure)
+
+
+def _plain(name: Any) -> str:
+    return " ".join(str(name).split()).casefold()
+
+
+def _locate(header: Sequence[Any], names: Sequence[str]) -> list[int]:
+    places = []
+    for name in names:
+        found = [j for j, cell in enumerate(header) if cell == name]
+        found = found or [j for j, cell in enumerate(header) if _plain(cell) == _plain(name)]
+        if not found:
+            raise DataError(
+                f"The file has no column {name!r}.{did_you_mean(name, map(str, header))}"
+            )
+        if len(found) > 1:
+            raise DataError(f"The file has {len(found)} columns named {name!r}.")
+        places += found
+    return places
+
+
+def _matches(row: Iterable[Any], names: Sequence[str]) -> int:
+    return len(set(map(_plain, row)) & set(map(_plain, names)))
+
+
+def _body(cells: pd.DataFrame, header: Sequence[Any], names: Sequence[str]) -> pd.DataFrame:
+    """The named columns, without empty rows or a repeat of the header."""
+    places = _locate(header, names)
+    body = cells.iloc[:, places].set_axis(range(len(places)), axis=1)
+    first = body[0].astype("string").fillna("").str.strip()
+    suspects = cells[(first == "").to_numpy()].astype("string").fillna("")
+    empty = suspects.index[suspects.map(str.strip).eq("").all(axis=1)]
+    repeats = body.index[(first == str(header[places[0]]).strip()).to_numpy()]
+    repeats = [row for row in repeats if _matches(body.loc[row], names) == len(names)]
+    return body.drop([*empty, *repeats])
+
+
+def _sheet(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
+    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False)
+    rows = [
+        (title, i, _matches(row, names))
+        for title, s in sheets.items()
+        for i, row in enumerate(s[:_HEADER_WITHIN].to_numpy())
+    ]
+    if not rows:
+        raise DataError(f"{path} is empty.")
+    title, top, _ = max(rows, key=lambda row: row[2])
+    if others := {other for other, _, count in rows if count == len(names)} - {title}:
+        raise DataError(
+            f"The sheets {title!r} and {others.pop()!r} both have these columns. Keep one."
+        )
+    cells = sheets[title].set_axis(sheets[title].index + 1)
+    return _body(cells.iloc[top + 1 :], list(cells.iloc[top]), names), False
+
+
+def _text(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
+    """Also returns whether the delimiter suggests decimal commas."""
+    decoded = charset_normalizer.from_path(
+        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    ).best()
+    if decoded is None or not (text := str(decoded).lstrip("\ufeff")).strip():
+        raise DataError(f"{path} is empty, or is not text.")
+    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_HEADER_WITHIN)
+    candidates = [
+        (
+            top,
+            delimiter,
+            next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != "\t"), []),
+        )
+        for top, line in enumerate(lines[:_HEADER_WITHIN])
+        for delimiter in ",;\t|"
+    ]
+    top, delimiter, header = max(
+        candidates,
+        key=lambda c: (
+            (_matches(c[2], names), len(c[2]) * (c[0] == 0))
+            if not _matches(c[2], names)
+            else (_matches(c[2], names), 0)
+        ),
+    )
+    _locate(header, names)
+    if not (rest := "\n".join(lines[top + 1 :])).strip():
+        raise DataError("The data have no rows.")
+    wrong: list[Any] = []
+
+    def on_a_bad_row(row: Any) -> str:
+        wrong.extend([row] * bool(row.text.replace(delimiter, "").strip()))
+        return "skip"
+
+    labels = [str(j) for j in range(len(header))]
+    cells = pyarrow.csv.read_csv(
+        io.BytesIO(rest.encode() + b"\n"),
+        pyarrow.csv.ReadOptions(column_names=labels, use_threads=False),
+        pyarrow.csv.ParseOptions(
+            delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_a_bad_row,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(labels, pa.string())),
+    ).to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+    for row in wrong:
+        line = row.number + top + 1
+        if row.actual_columns > 1 or not re.search(r"[^\W\d]{2}", row.text) or "\n" in row.text:
+            raise DataError(
+                f"Line {line} has {row.actual_columns} fields, but the header has {len(header)}: {row.text[:60]!r}."
+            )
+        warnings.warn(
+            f"Skipped line {line}, which is not data: {row.text[:60]!r}.",
+            HeckjaxWarning,
+            stacklevel=3,
+        )
+    return _body(cells.set_axis(cells.index + top + 2), header, names), delimiter == ";"
