@@ -93,7 +93,8 @@ def fit(
         return fit_semiparametric(prepare(family, formulas, data, survey), vcov, *settings)
     for name in control:
         raise TypeError(
-            f"fit() with method={method!r} takes no {name!r}.{did_you_mean(name, signature(fit).parameters)}"
+            f"fit() with method={method!r} takes no "
+            f"{name!r}.{did_you_mean(name, signature(fit).parameters)}"
         )
 
     estimator = estimator_for(method, family, search, optimizer)

@@ -152,7 +152,8 @@ def _check_groups(units: Units, options: matching.Options) -> None:
     for side in matching.ESTIMANDS[options.estimand]:
         if options.neighbors > len(groups[1 - side]):
             raise DataError(
-                f"neighbors is {options.neighbors}, but there are only {len(groups[1 - side]):,} {names[1 - side]}."
+                f"neighbors is {options.neighbors}, but there are only "
+                f"{len(groups[1 - side]):,} {names[1 - side]}."
             )
     for name, group in zip(names, groups, strict=True):
         if len(group) < 2:
@@ -207,7 +208,7 @@ def _estimate(
         )
         log_odds = units.score[rows]
         if first is not None and not score_known:
-            counts = np.bincount(rows, minlength=len(units.sample.data.d)).astype(float)
+            counts: Any = np.bincount(rows, minlength=len(units.sample.data.d)).astype(float)
             status, _, logit = _logit(units.sample.data._replace(weights=counts))
             if status != Status.CONVERGED:
                 return np.nan

@@ -80,7 +80,10 @@ def propensity(
     if ("selection", "Intercept") not in found.params:
         raise DataError("The logit needs its intercept, which is what absorbs the sampling shares.")
     if share is None:
-        note = "The sample is choice-based, so the intercept is off by an unknown amount. The slopes are not."
+        note = (
+            "The sample is choice-based, so the intercept is off by an unknown amount. The "
+            "slopes are not."
+        )
         return replace(found, family=_UnscaledLogit(), notes=(note, *found.notes))
 
     treated, controls, at = (
@@ -94,7 +97,10 @@ def propensity(
     if found.vcov != "cluster":
         # The groups' sizes are fixed by design, so their log-ratio adds no variance.
         cov.iloc[at, at] = max(cov.iloc[at, at] - 1 / treated - 1 / controls, 0)
-    note = f"The intercept is shifted by {-shift:.4f}, from the sample's treated share to the population's {share:g}."
+    note = (
+        f"The intercept is shifted by {-shift:.4f}, from the sample's treated share to the "
+        f"population's {share:g}."
+    )
     return replace(
         found,
         params=params,

@@ -129,7 +129,8 @@ def _run_chains(
     def run(key: Any) -> Any:
         here = jax.device_put(arguments, runtime.device())
         blank = np.zeros(here[-1][0].points.shape[1])
-        chain, kept = nuts.Chain(key, blank, np.float64(0), blank, np.int32(stage), np.False_), []
+        unstarted: Any = (key, blank, np.float64(0), blank, np.int32(stage), np.False_)
+        chain, kept = nuts.Chain(*unstarted), []
         fresh, left = True, draws
         while left and not stopped.is_set():
             sampling, settings = (

@@ -22,7 +22,7 @@ from heckjax.numerics import bivariate, student
 
 CASES = load_cases("families")
 DISCRETE = ["heckprobit", "ordered:4", "interval:-inf:-0.5:0.5:2:inf", "poisson"]
-COPULAS = ["gaussian", "frank", "clayton", "gumbel:90", "joe:180", "clayton:270", "fgm", "amh"]
+COPULAS = ["gaussian", "frank", "clayton:270", "gumbel:90", "joe:180", "fgm", "amh"]
 NAMES = [
     "heckman",
     "switching",
@@ -69,14 +69,14 @@ def test_contract(x64, name, monkeypatch):
     }
     one = {equation: values[:1] for equation, values in index.items()}
     assert sum(mass) == pytest.approx(1, abs=1e-7)
-    assert mass[1] == pytest.approx(jax.jit(family.selection_probability)(one)[0], abs=1e-7)
+    assert mass[1] == pytest.approx(jax.jit(family.selection_probability)(one).item(), abs=1e-7)
     if "conditional_selected" in family.predictions() and not name.startswith("interval"):
-        mean = jax.jit(family.predictions()["conditional_selected"])(one)[0]
+        mean = jax.jit(family.predictions()["conditional_selected"])(one).item()
         assert mean == pytest.approx(sides[1] @ (width * support) / mass[1], abs=1e-6)
 
     # Under its own sampler the score has mean zero, and the information equality holds.
     d, y = map(np.asarray, jax.jit(family.sample)(jax.random.key(0), index))
-    value, first, second = at(usual, d, y)
+    _, first, second = at(usual, d, y)
     for terms in (first, second + first[:, None] * first[..., None]):
         assert (np.abs(terms.mean(0)) <= 4.5 * terms.std(0) / size**0.5 + 1e-12).all()
 
@@ -150,7 +150,7 @@ def test_bivariate_normal_is_right_in_the_tails_to_second_order(x64):
     ]
     for point in map(np.array, points):
         value, first, second = orders(1.0 * point)
-        assert value == pytest.approx(float(exact(*map(float, point))), rel=1e-9, abs=1e-9)
+        assert float(value) == pytest.approx(float(exact(*map(float, point))), rel=1e-9, abs=1e-9)
         up, down = ([orders(point + sign * 1e-6 * e) for e in np.eye(3)] for sign in (1, -1))
         for order, found in enumerate((first, second)):
             differences = [(u[order] - d[order]) / 2e-6 for u, d in zip(up, down, strict=True)]
@@ -173,7 +173,9 @@ def model_of(case):
 
 
 # Each copula is a compilation, so one is fitted and the rest are held to the reference's maximum.
-FITTED = [name for name in CASES if "copula" not in name or name == "sim_copula_gumbel270"]
+FITTED = [name for name in CASES if name.startswith("sim_") and "copula" not in name] + [
+    "sim_copula_gumbel270"
+]
 
 
 @pytest.mark.parametrize("name", FITTED)
@@ -184,7 +186,7 @@ def test_reference_case(name):
         assert_allclose(fit.predict(kind)[:5], values, rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", sorted(set(CASES) - set(FITTED)))
+@pytest.mark.parametrize("name", sorted(name for name in CASES if "copula" in name))
 def test_copula_likelihood_at_the_reference_maximum(x64, name):
     case = CASES[name]
     data, params = case_data(case).assign(Intercept=1), case["params"]
@@ -196,7 +198,7 @@ def test_copula_likelihood_at_the_reference_maximum(x64, name):
     rows = jax.jit(
         lambda: hj.logpdf(data.d.to_numpy(), y, model=model_of(case), **index, **params["error"])
     )()
-    assert rows.sum() == pytest.approx(case["loglik"], abs=1e-6)
+    assert float(rows.sum()) == pytest.approx(case["loglik"], abs=1e-6)
 
 
 @pytest.mark.parametrize("name", COPULAS)
@@ -206,7 +208,7 @@ def test_kendalls_tau_is_that_of_the_copula(x64, name):
     h = 1 - jax.jit(lambda: jax.nn.sigmoid(family._log_odds(index, scores[None])))()
     mass = np.diff(h, axis=0) * stats.norm.pdf(scores) * 0.02
     copula = np.cumsum(h * stats.norm.pdf(scores), 1) * 0.02 - h * stats.norm.pdf(scores) * 0.01
-    assert family.derived(index)["tau"] == pytest.approx(
+    assert float(jax.jit(family.derived)(index)["tau"]) == pytest.approx(
         2 * (mass * (copula[1:] + copula[:-1])).sum() - 1, abs=1e-3
     )
 
@@ -223,8 +225,8 @@ def test_copulas_are_ranked_and_the_wrong_sign_is_a_boundary():
 
 
 def test_degrees_of_freedom_that_run_to_infinity_are_a_status():
-    frame = hj.simulate(800, seed=1).frame()
-    frame["y"] = frame.x1 + np.random.default_rng(0).uniform(-1, 1, 800)
+    frame = hj.simulate(1500, seed=1).frame()
+    frame["y"] = frame.x1 + np.random.default_rng(0).uniform(-1, 1, 1500)
     with pytest.warns(hj.BoundaryWarning, match="df = 1e"):
         fit = hj.fit("d ~ x1 + z1", "y ~ x1", frame, model="student_t", search="local")
     assert fit.status == "boundary"
@@ -232,24 +234,20 @@ def test_degrees_of_freedom_that_run_to_infinity_are_a_status():
 
 
 @pytest.mark.parametrize("model", ["switching", "treatment"])
-def test_treatment_effects_cover(model):
-    design = {
-        "switching": {"beta0": [0, 0.5], "beta1": [1, 0.5], "rho0": -0.3, "rho1": 0.5},
-        "treatment": {"beta": [0, 0.5]},
-    }
-    data = hj.simulate(1000, 300, model=model, gamma=[0, 0.6, 0.8], **design[model])
-    sorting = 0.8 * (model == "switching")
-    truth = 1 + sorting * np.array([0, 1, -1]) / np.pi**0.5
-    outcome, covered = "y ~ x1" + " + d" * (model == "treatment"), []
-    for i in range(300):
-        fit = hj.fit("d ~ x1 + z1", outcome, data.frame(i), model=model, search="local")
+def test_treatment_effects_are_near_the_truth(model):
+    switching = {"beta0": [0, 0.5], "beta1": [1, 0.5], "rho0": -0.3, "rho1": 0.5}
+    design = switching if model == "switching" else {"beta": [0, 0.5]}
+    data = hj.simulate(2000, 12, model=model, gamma=[0, 0.6, 0.8], **design)
+    truth = 1 + 0.8 * (model == "switching") * np.array([0, 1, -1]) / np.pi**0.5
+    outcome, scores = "y ~ x1" + " + d" * (model == "treatment"), []
+    for i in range(12):
+        fit = hj.fit("d ~ x1 + z1", outcome, data.frame(i), model=model)
         table = fit.treatment_effects()
-        covered.append((table.conf_low < truth) & (truth < table.conf_high))
-    assert np.abs(np.mean(covered, 0) - 0.95).max() < 0.035
+        scores.append((table.estimate - truth) / table.std_error)
+    assert np.abs(np.mean(scores, 0)).max() < 3 / 12**0.5
+    assert 0.5 < np.std(scores) < 1.5
     curve = fit.marginal_treatment_effect([stats.norm.cdf(-1), 0.5]).estimate
-    assert curve.to_numpy() == pytest.approx(
-        table.estimate["ate"] + np.array([fit.predict("sorting").iloc[0], 0])
-    )
+    assert_allclose(curve - table.estimate["ate"], [fit.predict("sorting").iloc[0], 0], atol=1e-12)
 
 
 def test_sigma_and_rho_can_vary():

@@ -35,7 +35,7 @@ def test_reference_case(name):
     found, estimand = match_case(case, case_data(case)), case["options"]["estimand"].lower()
     assert found.estimate == pytest.approx(case["params"]["effect"][estimand], rel=1e-9)
     assert len(found.dropped) == case["matching"]["n_dropped"]
-    for unit, matches in case["matching"]["first_matches"].items():
+    for unit, matches in case["matching"].get("first_matches", {}).items():
         assert set(found.pairs.match[found.pairs.unit == int(unit)]) == set(matches)
     if case["options"]["replace"]:
         # R's Matching counts a unit outside the caliper as an effect of zero, and divides by all

@@ -67,7 +67,10 @@ def start_chain(posterior: Posterior, ridges: tuple[Ridge, ...], key: Array, sta
 def advance(
     posterior: Posterior, ridges: tuple[Ridge, ...], chain: Chain, most: Array, careful: Array
 ) -> tuple[Chain, Block]:
-    """Run the chain's next stage, or up to `most` draws. `careful` is the full warm-up's target rate."""
+    """Run the chain's next stage, or up to `most` draws.
+
+    `careful` is the full warm-up's target rate.
+    """
     axes, kernel = axes_of(posterior), nuts.build_kernel()
     proposers = [proposer(ridge) for ridge in ridges]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -68,9 +69,7 @@ def _loglik_of(problem: Problem) -> Callable[[Array], Array]:
     return value
 
 
-def _between(
-    free: Array, low: np.ndarray, high: np.ndarray, softness: Array
-) -> tuple[Array, Array]:
+def _between(free: Array, low: np.ndarray, high: np.ndarray, softness: Array) -> tuple[Array, Any]:
     """Map the line into (low, high), bending only near a wall. Returns the log-Jacobian too."""
     has_low, has_high = np.isfinite(low), np.isfinite(high)
     low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)

@@ -51,7 +51,7 @@ def parse_prior(text: str) -> dist.Distribution:
             raise SyntaxError(
                 f"NumPyro has no such distribution.{did_you_mean(call.func.id, dist.__all__)}"
             )
-        options = {word.arg: float(ast.literal_eval(word.value)) for word in call.keywords}
+        options = {str(word.arg): float(ast.literal_eval(word.value)) for word in call.keywords}
         return getattr(dist, call.func.id)(
             *(float(ast.literal_eval(a)) for a in call.args), **options
         )
@@ -169,7 +169,9 @@ def log_prior(
     mean, spread = outcome_moments(family, data)
     given = list(zip(priors.targets, jax.tree.unflatten(priors.structure, numbers), strict=True))
     constants = {p.name: p for p in family.parameters if p.name not in matrices}
-    moments = {"selection": (0.0, 1.0)} | {o.name: (mean, spread) for o in family.outcomes}
+    moments: dict[str, Any] = {"selection": (0.0, 1.0)} | {
+        o.name: (mean, spread) for o in family.outcomes
+    }
     moments |= {
         p.name: (jnp.log(spread) if p.is_scale else p.start, 1 / WIDTH) for p in family.parameters
     }

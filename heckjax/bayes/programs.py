@@ -44,7 +44,10 @@ def advance(
     model: Model, numbers: list[Array], data: Data, ridges: tuple[Ridge, ...], chain: nuts.Chain,
     fresh: Array, most: Array, careful: Array,
 ) -> tuple[nuts.Chain, nuts.Block, Array]:  # fmt: skip
-    """`nuts.advance` on raw key data, with the draws as reported. A `fresh` chain is started first."""
+    """`nuts.advance` on raw key data, with the draws as reported.
+
+    A `fresh` chain is started first.
+    """
     posterior = model.posterior(numbers, data)
     chain = chain._replace(key=jax.random.wrap_key_data(chain.key, impl=KEY_IMPL))
     chain = jax.lax.cond(

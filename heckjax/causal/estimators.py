@@ -1,4 +1,7 @@
-"""Matching, weighting and control functions as estimators for studies. Z holds the score's regressors."""
+"""Matching, weighting and control functions as estimators for studies.
+
+Z holds the score's regressors.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple

@@ -35,7 +35,10 @@ def kernel_sums(
 
 
 class Smoother(NamedTuple):
-    """Each seeker weights the pool by (1 - u^2)(level + slope u). Both are zero where it has none."""
+    """Each seeker weights the pool by (1 - u^2)(level + slope u).
+
+    Both are zero where it has none.
+    """
 
     level: AnyArray
     slope: AnyArray

@@ -12,7 +12,10 @@ from heckjax.models.family import AnyArray
 
 
 class Group(NamedTuple):
-    """The treated or the controls, in order of score. Under `jit`, padded to the sample's length."""
+    """The treated or the controls, in order of score.
+
+    Under `jit`, padded to the sample's length.
+    """
 
     rows: AnyArray
     score: AnyArray
@@ -99,7 +102,7 @@ def _take_in_turn(
     pointer. Each step pushes one unit or serves one seeker, so the whole takes linear time.
     """
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: Any) -> Any:
         seeker, below, depth, stack, taken = state
         score, above = scores[seeker], stack[depth - 1]
         skip = (below >= 0) & ~free[below]
@@ -111,13 +114,11 @@ def _take_in_turn(
         distance = jnp.where(upward, up, down)
         takes = serve & seeking[seeker] & (distance <= caliper) & (distance < jnp.inf)
         choice = jnp.where(takes, jnp.where(upward, above, below), -1)
-        # Reading and writing the stack in one step would make XLA copy it.
-        below_now, depth_now, choice = lax.optimization_barrier((below, depth, choice))
         return (
             seeker - serve,
             below - (skip | push | (takes & ~upward)),
             depth + push - (takes & upward),
-            stack.at[depth_now].set(below_now),
+            stack.at[depth].set(below),
             taken.at[seeker].set(choice),
         )
 
@@ -132,6 +133,7 @@ def greedy(
     """Matching without replacement: a window for each round, holding the unit taken and its ties."""
     xp, free, found = namespace(pool.score), pool.real, []
     for _ in range(rounds):
+        taken: Any
         arrays: list[Any] = [seekers.score, seeking, pool.score, free]
         if xp is np:
             length = 1 << max(len(seeking), len(free), 4096).bit_length()

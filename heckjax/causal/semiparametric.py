@@ -35,7 +35,10 @@ class Slopes(NamedTuple):
 def fit_slopes(
     control: str, data: Data, gamma: Array, gamma_influence: Array, order: Array, bandwidth: Array
 ) -> Slopes:
-    """Newey's series, or Ahn and Powell's pairwise differences. Zero leaves a setting to the data."""
+    """Newey's series, or Ahn and Powell's pairwise differences.
+
+    Zero leaves a setting to the data.
+    """
     matrices, y = designs(Heckman(), data), observed_outcome(Heckman(), data)
     X, Z, k = matrices["outcome"], matrices["selection"], data.width("outcome")
     weights = jnp.where(data.d, data.row_weights, 0)

@@ -1,4 +1,6 @@
-"""Checking the options of matching and of the semiparametric estimator, for frames and studies alike."""
+"""Checking the options of matching and of the semiparametric estimator, for frames and studies
+alike.
+"""
 
 from typing import Any
 
@@ -83,18 +85,27 @@ def matching_options(
         )
     if _flag("sample_variance", sample_variance) and not _flag("score_known", score_known):
         raise DataError(
-            "sample_variance needs score_known=True: the 2016 correction is for the population effect."
+            "sample_variance needs score_known=True: the 2016 correction is for the "
+            "population effect."
         )
     caliper, bandwidth = (
         None if value is None else check_number(name, value, lambda v: v > 0, "positive")
         for name, value in (("caliper", caliper), ("bandwidth", bandwidth))
     )
     options = Options(
-        estimand, method, check_count("neighbors", neighbors, 1, 10**7 if replace else 100), _flag("replace", replace),
-        caliper, bandwidth, _flag("common_support", common_support), share,
-        check_count("variance_neighbors", 2 if variance_neighbors is None else variance_neighbors, 0, 10**7),
+        estimand,
+        method,
+        check_count("neighbors", neighbors, 1, 10**7 if replace else 100),
+        _flag("replace", replace),
+        caliper,
+        bandwidth,
+        _flag("common_support", common_support),
+        share,
+        check_count(
+            "variance_neighbors", 2 if variance_neighbors is None else variance_neighbors, 0, 10**7
+        ),
         sample_variance,
-    )  # fmt: skip
+    )
     return options, check_count("bootstrap", 200 if bootstrap is None else bootstrap, 20, 100_000)
 
 

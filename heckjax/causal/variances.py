@@ -24,7 +24,9 @@ def _centre(options: Options, matched: Matched, direction: Direction) -> AnyArra
 
 
 def known_score_variance(options: Options, matched: Matched, y: AnyArray = None) -> AnyArray:
-    """Abadie and Imbens (2006). The conditional variances are of `y`, or else of the adjusted outcome."""
+    """Abadie and Imbens (2006). The conditional variances are of `y`, or else of the adjusted
+    outcome.
+    """
     seeking = {each.side: each.weights for each in matched.directions}
     deviations = [
         (each.differences - _centre(options, matched, each)) ** 2 for each in matched.directions

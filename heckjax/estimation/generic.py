@@ -63,7 +63,10 @@ class _Rows(NamedTuple):
 def _block_sums(
     family: Family, coefficients: list[Array], rows: _Rows
 ) -> tuple[Array, Array, Array]:
-    """The value, the score, and the Hessian's upper blocks. It is jitted so as to be traced once."""
+    """The value, the score, and the Hessian's upper blocks.
+
+    It is jitted so as to be traced once.
+    """
     names = family.equations
     columns = [rows.columns[name] for name in names]
     index = [
@@ -137,7 +140,8 @@ class GenericProblem:
         return Derivatives(value - (ridge * point**2).sum() / 2, score - ridge * point, information)
 
     def ceiling(self, point: Array, step: Array, at: Derivatives, axis: int, sign: Array) -> Array:
-        return jnp.full_like(at.value, jnp.inf)
+        """No bound is known, so a valley this deep is taken to hide nothing higher beyond it."""
+        return at.value + 20 + 0.05 * self.size
 
 
 def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
@@ -179,7 +183,8 @@ def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
         padded = jnp.pad(array, [(0, count * length - n)] + [(0, 0)] * (array.ndim - 1), mode)
         return jnp.moveaxis(padded.reshape(count, length, *array.shape[1:]), 1, -1)
 
-    # On a row that does not use it, an equation's index is what it is on average, for the same reason.
+    # On a row that does not use it, an equation's index is what it is on average, for the same
+    # reason.
     offsets = {}
     for name, found in bases.items():
         used = family.rows_used(name, data.d) & (weights > 0)
@@ -198,6 +203,12 @@ def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
     finite &= family.admits(y).all()
     noisy = jnp.stack([found.noisy for found in bases.values()]).all()
     return GenericProblem(
-        family, blocks(family, data), bases, rows, weights.sum(), jnp.zeros(len(collinear), y.dtype),
-        collinear, data_status(counts, finite, collinear, noisy),
-    )  # fmt: skip
+        family,
+        blocks(family, data),
+        bases,
+        rows,
+        weights.sum(),
+        jnp.zeros(len(collinear), y.dtype),
+        collinear,
+        data_status(counts, finite, collinear, noisy),
+    )

@@ -254,9 +254,21 @@ def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
     status = data_status(counts, jnp.isfinite(gram).all(), collinear, noisy)
     rough_rows = in_float32(rows) if plan.mixed and dtype == jnp.float64 else None
     return OlsenProblem(
-        where, reaches_of(family, where, dtype), tuple(linears), rows, rough_rows, selection_whitener, unwhitener, selection_map,
-        residual_map, ridge, size, start, collinear, status,
-    )  # fmt: skip
+        where,
+        reaches_of(family, where, dtype),
+        tuple(linears),
+        rows,
+        rough_rows,
+        selection_whitener,
+        unwhitener,
+        selection_map,
+        residual_map,
+        ridge,
+        size,
+        start,
+        collinear,
+        status,
+    )
 
 
 def _probit_start(means: Array, share: Array) -> Array:

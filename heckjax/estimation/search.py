@@ -116,16 +116,19 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         )
 
         at_end = ~retry & (~finished | (jnp.abs(node.point[axis]) > end - 1e-3))
+        # Where the path cannot be followed further, the last node that settled stands for its end.
+        final = jax.tree.map(lambda new, old: jnp.where(finished, new, old), node, last)
+        rise, far = sign * final.slope, jnp.abs(final.point[axis]) > 0.4 * end
         # The gap left to the boundary decays exponentially, at a rate a little under one.
-        gap = slopes[1] / jnp.clip(-node.curvature / slopes[1], 0.7, 1)
-        edge_value = jnp.where(at_end & (slopes[1] > 0), node.value + gap, -jnp.inf)
+        gap = rise / jnp.clip(-final.curvature / rise, 0.7, 1)
+        edge_value = jnp.where(at_end & far & (rise > 0), final.value + gap, -jnp.inf)
         higher = edge_value > found.edge_value
         slot = peak & (jnp.arange(MOST_MAXIMA) == found.total)
         found = Findings(
             jnp.where(slot[:, None], top[None], found.starts),
             jnp.where(slot, jnp.maximum(last.value, node.value), found.floors),
             jnp.minimum(found.total + peak, MOST_MAXIMA),
-            jnp.where(higher, node.point, found.edge),
+            jnp.where(higher, final.point.at[axis].set(sign * end), found.edge),
             jnp.where(higher, edge_value, found.edge_value),
         )
         ceiling = problem.ceiling(it.point, it.step, it.at, axis, sign) + it.decrement

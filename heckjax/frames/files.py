@@ -169,7 +169,8 @@ def _text(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
         line = row.number + top + 1
         if row.actual_columns > 1 or not re.search(r"[^\W\d]{2}", row.text) or "\n" in row.text:
             raise DataError(
-                f"Line {line} has {row.actual_columns} fields, but the header has {len(header)}: {row.text[:60]!r}."
+                f"Line {line} has {row.actual_columns} fields, but the header has "
+                f"{len(header)}: {row.text[:60]!r}."
             )
         warnings.warn(
             f"Skipped line {line}, which is not data: {row.text[:60]!r}.",

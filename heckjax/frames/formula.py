@@ -68,7 +68,10 @@ def parse(text: str, role: str) -> tuple[Expression | None, Expression]:
 
 
 def quoted(text: Any, data: Any) -> str:
-    """A column's name, in backticks since it may hold anything. Other text is left an expression."""
+    """A column's name, in backticks since it may hold anything.
+
+    Other text is left an expression.
+    """
     if not isinstance(text, str):
         raise DataError(f"Expected a column's name or an expression, not {text!r}.")
     return f"`{text}`" if text in column_names(data) else text

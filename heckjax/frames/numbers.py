@@ -20,7 +20,10 @@ _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def read_numbers(frame: pd.DataFrame, decimal: str | None, comma_is_likely: bool) -> pd.DataFrame:
-    """Turn columns of text into numbers where they are. A stray word stays, to be reported by name."""
+    """Turn columns of text into numbers where they are.
+
+    A stray word stays, to be reported by name.
+    """
     texts, typed = {}, {}
     for name, column in frame.items():
         if column.dtype == object:  # a spreadsheet's cells, in which numbers are already numbers
@@ -65,7 +68,8 @@ def read_numbers(frame: pd.DataFrame, decimal: str | None, comma_is_likely: bool
             unsure := text[numeric & text.str.contains("[.,]").fillna(False).to_numpy(bool)]
         ):
             raise DataError(
-                f"Column {name!r} has {unsure.iloc[0]!r}, whose mark may be a decimal or a thousands "
+                f"Column {name!r} has {unsure.iloc[0]!r}, whose mark may be a decimal or "
+                "a thousands "
                 "separator. Say which is the decimal with --decimal."
             )
         frame[name] = _converted(name, text, numeric, mark or ".", typed.get(name))

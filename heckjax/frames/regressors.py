@@ -56,7 +56,10 @@ class Regressors:
     def derivatives(
         self, variable: str, frame: pd.DataFrame, setting: Mapping[str, float]
     ) -> dict[int, Any]:
-        """Of each column that involves a variable. None is the derivative of the variable itself."""
+        """Of each column that involves a variable.
+
+        None is the derivative of the variable itself.
+        """
         involved = [j for j, term in enumerate(self.terms) if variable in self.sources[term]]
         found: dict[int, Any] = {j: None for j in involved if self.terms[j] == variable}
         if others := [j for j in involved if j not in found]:

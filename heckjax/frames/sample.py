@@ -172,7 +172,8 @@ def prepare(
 def _check_treatment(treatment: Expression, regressors: Expression) -> None:
     if treatment.text not in regressors.variables:
         raise DataError(
-            f"The treatment {treatment.text!r} must be a column, and a regressor in the outcome formula."
+            f"The treatment {treatment.text!r} must be a column, and a regressor in the "
+            "outcome formula."
         )
 
 
@@ -205,7 +206,8 @@ def _outcome(
     formula.check_finite(y, what, frame.index, rows)
     if len(wrong := np.unique(y[~family.admits(y)])):
         raise DataError(
-            f"{what} must be {family.outcome_rule} for the {family.name} model, not {examples(wrong)}."
+            f"{what} must be {family.outcome_rule} for the {family.name} model, not "
+            f"{examples(wrong)}."
         )
     if absent := [value for value in family.required_outcomes if not (y == value).any()]:
         raise DataError(

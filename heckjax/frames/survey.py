@@ -139,7 +139,8 @@ class SurveyColumns:
                 )
             if found.counts.min() < 2:
                 raise DataError(
-                    f"The cluster variable {' or '.join(map(repr, self.clusters))} has only one value."
+                    f"The cluster variable {' or '.join(map(repr, self.clusters))} has "
+                    "only one value."
                 )
             return found
 

@@ -38,7 +38,10 @@ class _Stretched(Parameter):
 
 
 def _one_sided(low: float) -> Parameter:
-    note = f"Dependence has this copula's sign only above theta = {low:g}. At that end, try a rotation by 90 or 270."
+    note = (
+        f"Dependence has this copula's sign only above theta = {low:g}. At that end, try a "
+        "rotation by 90 or 270."
+    )
     return Parameter(
         "theta", low=low, dependence=True, reach=6, independent_at_zero=False, at_boundary=note
     )

@@ -12,9 +12,15 @@ from heckjax.numerics import normal
 from heckjax.numerics.quadrature import log_integral
 
 _SIGMA = Parameter(
-    "sigma", low=0.0, start=-0.7, reach=5,
-    at_boundary="sigma runs to zero: the counts show no overdispersion, so selection cannot bias a plain Poisson model.",
-)  # fmt: skip
+    "sigma",
+    low=0.0,
+    start=-0.7,
+    reach=5,
+    at_boundary=(
+        "sigma runs to zero: the counts show no overdispersion, so selection cannot bias a "
+        "plain Poisson model."
+    ),
+)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from heckjax.numerics import student
 _MOST_DF = 10_000.0
 _DF = Parameter(
     "df", 0.0, _MOST_DF, start=math.log(8 / _MOST_DF) / 2, reach=6, prior="Gamma(2, 0.1)",
-    at_boundary="The degrees of freedom run to infinity: the errors look normal. Use model='heckman'.",
+    at_boundary=("The degrees of freedom run to infinity: the errors look normal. Use "
+    "model='heckman'."),
 )  # fmt: skip
 
 

@@ -17,7 +17,10 @@ _NODES = 28
 
 
 def _range_of(end: Array, intercept: Array, slope: Array) -> tuple[Array, Array]:
-    """Where phi(x) Phi(intercept + slope x) has its mass below `end`. Its log's curvature is 1 to 2."""
+    """Where phi(x) Phi(intercept + slope x) has its mass below `end`.
+
+    Its log's curvature is 1 to 2.
+    """
     mode = -slope * jnp.minimum(intercept, 0) / (1 + slope**2)
     for _ in range(2):
         _, mills, delta = normal.tail(intercept + slope * mode)

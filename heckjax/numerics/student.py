@@ -10,7 +10,7 @@ from jax import Array
 
 from heckjax.numerics.quadrature import nodes_between
 
-_NODES = 32
+_NODES = 36
 
 
 def _log_cosh(w: Array) -> Array:

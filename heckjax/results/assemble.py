@@ -76,10 +76,20 @@ def assemble(
         }
     said = _status_notes(family, status, facts.get("boundary"), facts.get("raw_rho", {}))
     return Fit(
-        family, method, vcov, sample, params, pd.DataFrame(cov, index, index), theta, influence, estimator,
-        getattr(estimator, "search", "global"), status=status.name.lower(),
-        notes=(*said, *notes, *family.notes, *_exclusion_notes(family, sample)), **facts,
-    )  # fmt: skip
+        family,
+        method,
+        vcov,
+        sample,
+        params,
+        pd.DataFrame(cov, index, index),
+        theta,
+        influence,
+        estimator,
+        getattr(estimator, "search", "global"),
+        status=status.name.lower(),
+        notes=(*said, *notes, *family.notes, *_exclusion_notes(family, sample)),
+        **facts,
+    )
 
 
 def _likelihood_influence(

@@ -28,7 +28,7 @@ def balance_table(
         spread = np.sqrt(
             {"atc": variances[0], "att": variances[1], "ate": np.mean(variances)}[estimand]
         )
-        row = {}
+        row: dict[tuple[str, str], float] = {}
         for stage, w in (("before", np.ones(len(x))), ("after", weights)):
             gap = np.abs(np.cumsum(np.where(d, w / w[d].sum(), -w / w[~d].sum())[order])[ends])
             with np.errstate(all="ignore"):

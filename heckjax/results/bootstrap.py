@@ -117,7 +117,8 @@ def _scheme(survey: Survey) -> Scheme:
     spare = counts - np.bincount(grouping.strata[members], minlength=len(counts))
     homes = np.r_[grouping.strata[members], np.repeat(np.arange(len(counts)), spare)]
     tickets = np.r_[members, np.full(spare.sum(), len(homes))][np.argsort(homes, kind="stable")]
-    # Rao and Wu: in a stratum of few units, picking one fewer removes a bias that is otherwise large.
+    # Rao and Wu: in a stratum of few units, picking one fewer removes a bias that is otherwise
+    # large.
     picks = counts - bool(survey.columns.strata)
     weights = (
         survey.weights / (frequency if by_row else 1) * (counts / picks)[grouping.strata[units]]
@@ -139,7 +140,8 @@ def _everywhere(fit: "Fit") -> Data:
     for name, design in designs_on(sample, list(sample.regressors), None)[1].items():
         if np.isnan(design[sample.rows]).any() and "selection" in fit.family.equations:
             raise DataError(
-                f"A parametric bootstrap may select any row, but some lack the {name} equation's regressors."
+                f"A parametric bootstrap may select any row, but some lack the {name} "
+                "equation's regressors."
             )
         columns[:, sample.data.picks[name]] = np.nan_to_num(design[sample.rows])
     return sample.data._replace(columns=columns)  # type: ignore[arg-type]

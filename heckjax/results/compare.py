@@ -191,7 +191,10 @@ class Comparison:
 
 
 def compare(*results: Any, digits: int = 3, stars: bool = True, level: float = 0.95) -> Comparison:
-    """Put fits, posteriors or matchings side by side. Pass them in turn, as a list, or by name in a dict."""
+    """Put fits, posteriors or matchings side by side.
+
+    Pass them in turn, as a list, or by name in a dict.
+    """
     given: Any = (
         results[0] if len(results) == 1 and isinstance(results[0], Mapping | Sequence) else results
     )

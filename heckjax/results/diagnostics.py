@@ -1,7 +1,7 @@
 """Whether to believe a fit: its exclusion restriction, collinearity and normality."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -18,7 +18,8 @@ from heckjax.results.text import Text, wrapped
 if TYPE_CHECKING:
     from heckjax.results.fit import Fit
 
-# Hermite polynomials' orders in the outcome's error, and in the part of selection's that is its own.
+# Hermite polynomials' orders in the outcome's error, and in the part of selection's that is its
+# own.
 _DEPARTURES = ((3, 0), (4, 0), (2, 1), (1, 2))
 _ROWS_FOR_INFORMATION = 4000
 
@@ -39,17 +40,21 @@ class Diagnostics:
     def __repr__(self) -> str:
         lines = [str(test) for test in (self.exclusion, self.normality) if test]
         lines.append(
-            f"Mills ratio on the outcome's regressors: R2 = {self.mills_r2:.4f}, VIF = {self.mills_vif:.1f}"
+            f"Mills ratio on the outcome's regressors: R2 = {self.mills_r2:.4f}, VIF = "
+            f"{self.mills_vif:.1f}"
         )
         concerns = {
             "No variable is excluded, so the correction rests on functional form.": self.exclusion
             is None,
             "The excluded variables are weak (chi2 under 10 each).": self.exclusion
             and self.exclusion.statistic < 10 * self.exclusion.df,
-            "The Mills ratio is nearly collinear with the regressors. See plot_sensitivity().": self.mills_vif
-            > 10,
-            "Normality is rejected, and ML depends on it. Compare model='student_t' and method='semiparametric'.": self.normality
-            and self.normality.pvalue < 0.05,
+            (
+                "The Mills ratio is nearly collinear with the regressors. See plot_sensitivity()."
+            ): self.mills_vif > 10,
+            (
+                "Normality is rejected, and ML depends on it. Compare model='student_t' and "
+                "method='semiparametric'."
+            ): self.normality and self.normality.pvalue < 0.05,
         }
         return Text("\n".join(lines + wrapped(filter(concerns.get, concerns))))
 
@@ -104,7 +109,7 @@ def _normality(fit: "Fit") -> ChiSquared:
     index = {name: designs[name] @ theta[name] for name in designs}
     sigma, a, basis = np.exp(theta["sigma"][0]), theta["rho"][0], fit.influence().basis
 
-    def scores(rows: Floats, r: Floats) -> tuple[Floats, Floats, Floats]:
+    def scores(rows: Any, r: Floats) -> tuple[Floats, Floats, Floats]:
         here, d = {name: values[rows] for name, values in index.items()}, sample.d[rows]
         found = rowwise(index_scores, (Heckman(),), here, d, here["outcome"] + sigma * r)
         t = np.where(d, np.cosh(a) * here["selection"] + np.sinh(a) * r, -here["selection"])

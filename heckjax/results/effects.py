@@ -46,10 +46,10 @@ class _Rows:
             )
         self.fit, self.designs = fit, designs
         index = {name: design @ fit.theta[base_of(name)] for name, design in designs.items()}
-        found = rowwise(
+        found: Any = rowwise(
             prediction_curvature if second else prediction_slopes, (fit.family, kind), index
         )
-        self.values, self.first, self.second = found if second else (*found, None)
+        self.values, self.first, self.second = found[0], found[1], found[-1]
 
     def in_theta(self, parts: Mapping[str, Floats]) -> Floats:
         """Gradients given by index, as one along a last axis in theta."""
@@ -73,9 +73,7 @@ def _errors(fit: "Fit", gradients: Floats) -> Floats:
     return np.sqrt(np.maximum(((gradients @ fit.theta_cov) * gradients).sum(-1), 0))
 
 
-def _table(
-    fit: "Fit", found: Sequence[Average], level: float, extra: ArrayLike = 0.0
-) -> pd.DataFrame:
+def _table(fit: "Fit", found: Sequence[Average], level: float, extra: Any = 0.0) -> pd.DataFrame:
     errors = np.sqrt(_errors(fit, np.array([each.gradient for each in found])) ** 2 + extra)
     return wald_table(pd.Series([each.value for each in found]), errors, level)
 
@@ -153,7 +151,7 @@ def marginal_effects(
     levels = {v: found for each in regressors.values() for v in known if (found := each.levels(v))}
     if at == "means":
         at = {v: share @ frame[v].to_numpy(float) for v in known if v not in levels}
-    settings = dict(at or {})
+    settings = dict(at) if isinstance(at, Mapping) else {}
     tables = []
     for values in itertools.product(*map(np.atleast_1d, settings.values())):
         fixed = dict(zip(settings, (value.item() for value in values), strict=True))
@@ -184,7 +182,10 @@ def marginal_effects(
                     )
                 )
                 if any(name in each.expression.compared for each in regressors.values()):
-                    message = f"{name} enters through a comparison, so it has no slope. Make that a column."
+                    message = (
+                        f"{name} enters through a comparison, so it has no slope. Make that a "
+                        "column."
+                    )
                     warnings.warn(message, HeckjaxWarning, stacklevel=3)
                     found[-1] = Average(np.nan, np.nan * found[-1].gradient)
         head = pd.DataFrame(labels, columns=["variable", "contrast"]).assign(

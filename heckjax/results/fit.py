@@ -164,7 +164,10 @@ class Fit(Shown):
         return full
 
     def scores(self) -> pd.DataFrame:
-        """Each row's unweighted gradient, with error parameters on their link's scale. NaN if dropped."""
+        """Each row's unweighted gradient, with error parameters on their link's scale.
+
+        NaN if dropped.
+        """
         if np.isnan(self.loglik):
             raise DataError(f"A fit by method={self.method!r} has no likelihood, and so no scores.")
         parts = likelihood_scores(self.family, self.sample, self.theta)
@@ -179,7 +182,10 @@ class Fit(Shown):
         )
 
     def residuals(self, kind: str | None = None) -> pd.Series:
-        """The outcome less a prediction, by default its mean given selection. NaN where it is unseen."""
+        """The outcome less a prediction, by default its mean given selection.
+
+        NaN where it is unseen.
+        """
         sample, kind = self.sample, kind or self.family.fitted_kind
         seen = self._on_the_frame(np.where(self.family.rows_used("y", sample.d), sample.y, np.nan))
         d = self._on_the_frame(1.0 * sample.d)
@@ -194,7 +200,9 @@ class Fit(Shown):
         )
 
     def bootstrap(self, draws: int = 1000, kind: str | None = None, seed: int = 0) -> Bootstrap:
-        """Refit on "pairs", "cluster" or "parametric" resamples; by default, as the design requires."""
+        """Refit on "pairs", "cluster" or "parametric" resamples; by default, as the design
+        requires.
+        """
         return bootstrap(self, draws, kind, seed)
 
     def diagnostics(self) -> Diagnostics:

@@ -115,7 +115,8 @@ class Match(Shown):
                 sizes = windows.sizes * each.eligible
                 if sizes.sum() > MOST_PAIRS:
                     raise DataError(
-                        f"There are {sizes.sum():,} pairs, over the limit of {MOST_PAIRS:,}. See weights."
+                        f"There are {sizes.sum():,} pairs, over the limit of "
+                        f"{MOST_PAIRS:,}. See weights."
                     )
                 own = np.repeat(np.arange(len(sizes)), sizes)
                 other = np.arange(len(own)) + (windows.low - np.cumsum(sizes) + sizes)[own]
@@ -137,7 +138,9 @@ class Match(Shown):
         ).reset_index()
 
     def balance(self) -> pd.DataFrame:
-        """The groups' means and differences, for the score and each term, before and after matching."""
+        """The groups' means and differences, for the score and each term, before and after
+        matching.
+        """
         sample, terms = self.units.sample, self.units.sample.regressors["selection"].terms
         columns = {"score": self._score} | dict(
             zip(terms, sample.design("selection").T, strict=True)
@@ -174,7 +177,10 @@ class Match(Shown):
         scope = "sample" if options.sample_variance else "population"
         yield (
             "Estimand",
-            f"{options.estimand.upper()}, the {scope}'s average effect {_ESTIMANDS[options.estimand]}",
+            (
+                f"{options.estimand.upper()}, the {scope}'s average effect "
+                f"{_ESTIMANDS[options.estimand]}"
+            ),
         )
         yield "Score", f"{self.scale.replace('_', '-')} of a logit" if self.scale else "given"
         widths = " and ".join(f"{each.bandwidth:.3g}" for each in matched.directions)
@@ -211,7 +217,10 @@ class Match(Shown):
             "Effective size",
             ", ".join(f"{n:,.1f} {name}" for name, n in self.effective_sample_size.items()),
         )
-        errors = f"Abadie-Imbens {2006 if self.score_known else 2016}, {'hetero' if options.variance_neighbors else 'homo'}skedastic"
+        errors = (
+            f"Abadie-Imbens {2006 if self.score_known else 2016}, "
+            f"{'hetero' if options.variance_neighbors else 'homo'}skedastic"
+        )
         if options.smooths:
             errors = f"stratified bootstrap, {self.draws:,} draws ({self.failed_draws} failed)"
         yield (

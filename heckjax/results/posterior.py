@@ -88,7 +88,9 @@ class Posterior(Shown):
 
     @property
     def theta(self) -> dict[str, Floats]:
-        """Each equation's coefficients, a row for each draw, with error parameters on their link's scale."""
+        """Each equation's coefficients, a row for each draw, with error parameters on their link's
+        scale.
+        """
         theta = np.asarray(self.iterations.theta)
         return Layout(self.family, self.sample).split(theta.reshape(-1, theta.shape[2]))
 
@@ -108,13 +110,15 @@ class Posterior(Shown):
         found, (chains, draws, _) = self.diagnostics, self.values.shape
         if self.divergences:
             yield (
-                f"{self.divergences} of {chains * draws:,} transitions diverged even with very small "
+                f"{self.divergences} of {chains * draws:,} transitions diverged even with "
+                "very small "
                 "steps, so the draws may be biased. Use tighter priors, above all on rho, or a "
                 "simpler model."
             )
         if not found.r_hat.max() <= 1.01:
             yield (
-                f"R-hat is {found.r_hat.max():.3f} for {':'.join(self.labels[int(found.r_hat.argmax())])}, "
+                f"R-hat is {found.r_hat.max():.3f} for "
+                f"{':'.join(self.labels[int(found.r_hat.argmax())])}, "
                 "above 1.01: the chains disagree. Raise draws, and look at plot_traces()."
             )
         if (
@@ -122,7 +126,8 @@ class Posterior(Shown):
             >= _MIN_ESS_A_CHAIN * chains
         ):
             yield (
-                f"The effective sample size is {ess.min():.0f} for {':'.join(self.labels[ess.argmin()])}, "
+                f"The effective sample size is {ess.min():.0f} for "
+                f"{':'.join(self.labels[ess.argmin()])}, "
                 f"under {_MIN_ESS_A_CHAIN} a chain. Raise draws."
             )
 
@@ -146,11 +151,15 @@ class Posterior(Shown):
             ("Divergences", str(self.divergences)),
         ]
         columns = {
-            "estimate": ("mean", "#.4g"), "std_error": ("sd", "#.4g"),
-            "conf_low": (f"{50 * (1 - level):g}%", "#.4g"), "conf_high": (f"{50 * (1 + level):g}%", "#.4g"),
-            "mcse": ("MCSE", ".2g"), "ess_bulk": ("bulk ESS", ".0f"), "ess_tail": ("tail ESS", ".0f"),
+            "estimate": ("mean", "#.4g"),
+            "std_error": ("sd", "#.4g"),
+            "conf_low": (f"{50 * (1 - level):g}%", "#.4g"),
+            "conf_high": (f"{50 * (1 + level):g}%", "#.4g"),
+            "mcse": ("MCSE", ".2g"),
+            "ess_bulk": ("bulk ESS", ".0f"),
+            "ess_tail": ("tail ESS", ".0f"),
             "r_hat": ("R-hat", ".3f"),
-        }  # fmt: skip
+        }
         priors = aligned([[f"  {name}", prior.text] for name, prior in self.priors.items()], left=2)
         title = f"{self.family.name} model, posterior by NUTS"
         return Summary(
@@ -166,13 +175,16 @@ class Posterior(Shown):
         return predictive.replicate(self, data, draws, seed)
 
     def predictive_check(self, draws: int = 500, seed: int = 0) -> pd.DataFrame:
-        """Statistics of the data beside those of replicated data. A p-value near 0 or 1 is a misfit."""
+        """Statistics of the data beside those of replicated data.
+
+        A p-value near 0 or 1 is a misfit.
+        """
         return predictive.check(self, draws, seed)
 
     def to_arviz(self, log_likelihood: bool = True) -> Any:
         """ArviZ's container, with pointwise log-likelihoods for `arviz.loo`."""
         arviz, (chains, draws, _) = require("arviz", "arviz"), self.values.shape
-        posterior, coords, dims = {}, {}, {}
+        posterior, coords, dims = dict[str, Any](), dict[str, Any](), dict[str, Any]()
         for equation in self.labels.unique("equation"):
             inside = self.labels.get_level_values("equation") == equation
             terms, values = (

@@ -36,7 +36,7 @@ def without_collinear(
         for name, flags in Layout(family, sample).split(np.asarray(collinear)).items():
             if not flags.any():
                 continue
-            terms = np.array(sample.regressors[name].terms)[flags].tolist()
+            terms = np.array(sample.regressors[name].terms)[flags != 0].tolist()
             if flags.all():
                 raise DataError(
                     f"The {name} equation's regressors are all zero: {', '.join(terms)}."
@@ -59,8 +59,10 @@ def raise_if_unidentified(status: Status, family: Family, sample: Sample, drift:
         }
         name = max(pulls, key=pulls.__getitem__)
         raise DataError(
-            f"Separation: {_separating(family, sample, name, moves[name])} predicts {sample.responses[name]!r} "
-            f"perfectly on some or all rows, so its coefficient is infinite. Remove it from the {name} "
+            f"Separation: {_separating(family, sample, name, moves[name])} predicts "
+            f"{sample.responses[name]!r} "
+            "perfectly on some or all rows, so its coefficient is infinite. Remove it "
+            f"from the {name} "
             "formula, merge its categories, or drop those rows."
         )
     if status == Status.NOT_IDENTIFIED:

@@ -24,7 +24,8 @@ def fit_semiparametric(
 ) -> Fit:
     if not all("Intercept" in regressors.terms for regressors in sample.regressors.values()):
         raise DataError(
-            "Keep both intercepts: the logit's absorbs the sampling, and the outcome's goes into the control function."
+            "Keep both intercepts: the logit's absorbs the sampling, and the outcome's "
+            "goes into the control function."
         )
     if sample.regressors["selection"].variables <= sample.regressors["outcome"].variables:
         raise DataError(
@@ -49,7 +50,8 @@ def fit_semiparametric(
     )
     if status == Status.NOT_IDENTIFIED:
         raise DataError(
-            "The slopes are not identified: the selection index is collinear with the outcome's regressors."
+            "The slopes are not identified: the selection index is collinear with the "
+            "outcome's regressors."
         )
     raise_if_unidentified(
         Status.SEPARATION if status else Status.CONVERGED, Logit(), sample, logit.drift
@@ -66,7 +68,8 @@ def fit_semiparametric(
     units = np.diag(influence.std(0))
     rows = partial(Influence, [(np.ones(n), influence)], np.linalg.inv(units), units)
     how = (
-        f"a polynomial of order {slopes.order}{'' if order else ', chosen by cross-validation,'} in the log-odds"
+        "a polynomial of order "
+        f"{slopes.order}{'' if order else ', chosen by cross-validation,'} in the log-odds"
         if control == "series"
         else f"differenced out of pairs with near log-odds (bandwidth {slopes.bandwidth:.3g} sd)"
     )

@@ -54,10 +54,14 @@ def fit_summary(fit: "Fit", level: float) -> Summary:
     if fit.method == "ml" and any(p.dependence for p in fit.family.parameters):
         facts.append(("Search", fit.search))
     return Summary(
-        f"{fit.family.name} model, {_METHOD_NAMES[fit.method]}", facts, fit.tidy(level), wald_columns(level),
+        f"{fit.family.name} model, {_METHOD_NAMES[fit.method]}",
+        facts,
+        fit.tidy(level),
+        wald_columns(level),
         _maxima(fit) if len(fit.maxima) > 1 else [],
-        [str(test) for test in fit.tests.values() if not math.isnan(test.statistic)], fit.notes,
-    )  # fmt: skip
+        [str(test) for test in fit.tests.values() if not math.isnan(test.statistic)],
+        fit.notes,
+    )
 
 
 def _maxima(fit: "Fit") -> list[str]:

@@ -97,7 +97,10 @@ class Summary:
             [*self.after, *wrapped(self.notes)],
         )
         above, below = (escape("\n".join(lines)) for lines in (top, bottom))
-        return f"<b>{escape(self.title)}</b><pre>{above}</pre>{html_table(head, body)}<pre>{below}</pre>"
+        return (
+            f"<b>{escape(self.title)}</b>"
+            f"<pre>{above}</pre>{html_table(head, body)}<pre>{below}</pre>"
+        )
 
 
 class Shown(ABC):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jax import Array
 
 from heckjax.checks import bind, check_count, check_number, check_vector
 from heckjax.errors import DataError
-from heckjax.models import Family, Treatment, family_for
+from heckjax.models import Family, Parameter, Treatment, family_for
 from heckjax.numerics.linalg import matmul
 from heckjax.simulation.designs import MOST_ROWS, Design, Draw, heckman_design, term_names
 
@@ -60,7 +61,9 @@ def family_design(
     gamma: Sequence[float] = (0.25, 0.5, -0.5, 1.0),
     **given: Any,
 ) -> Design:
-    """`given` has `beta` (or `beta0` and `beta1`), each error parameter, and a treatment's `effect`."""
+    """`given` has `beta` (or `beta0` and `beta1`), each error parameter, and a treatment's
+    `effect`.
+    """
     family = family_for(model)
     values: dict[str, Any] = {
         "model": repr(family),
@@ -76,9 +79,9 @@ def family_design(
         values[p.name] = check_number(
             p.name,
             given.pop(p.name, round(float(usual), 2)),
-            lambda v, p=p: p.low < v < p.high,
+            partial(_inside, p),
             wanted,
-        )  # type: ignore[misc]
+        )
     if isinstance(family, Treatment):
         values["effect"] = check_number(
             "effect", given.pop("effect", 1.0), lambda _: True, "a number"
@@ -99,3 +102,7 @@ def design_for(model: str | Family = "heckman", **values: Any) -> Design:
     if model == "heckman":
         return heckman_design(**bind(heckman_design, values, 0, "The design"))
     return family_design(model, **values)
+
+
+def _inside(parameter: Parameter, value: float) -> bool:
+    return parameter.low < value < parameter.high
