@@ -205,7 +205,7 @@ def test_copula_likelihood_at_the_reference_maximum(x64, name):
 def test_kendalls_tau_is_that_of_the_copula(x64, name):
     family, scores = models.family_for(f"copula:{name}"), np.linspace(-6, 6, 601)
     index = {"selection": -scores[:, None], "theta": np.float64(0.4)}
-    h = 1 - jax.jit(lambda: jax.nn.sigmoid(family._log_odds(index, scores[None])))()
+    h = 1 - np.asarray(jax.jit(lambda: jax.nn.sigmoid(family._log_odds(index, scores[None])))())
     mass = np.diff(h, axis=0) * stats.norm.pdf(scores) * 0.02
     copula = np.cumsum(h * stats.norm.pdf(scores), 1) * 0.02 - h * stats.norm.pdf(scores) * 0.01
     assert float(jax.jit(family.derived)(index)["tau"]) == pytest.approx(

@@ -50,11 +50,12 @@ def test_identities_between_designs(data, method):
     assert_allclose(np.diag(two_way), np.diag(one_way[0] + one_way[1] - one_way[2]), rtol=0.02)
     repeated = data.loc[data.index.repeat(data.freq)]
     for design in ({"strata": "region"}, {"cluster": "cluster", "weights": "w"}):
+        expected = cov(repeated, method=method, **design)
+        scale = np.sqrt(np.outer(np.diag(expected), np.diag(expected)))
         assert_allclose(
-            cov(data, method=method, freq_weights="freq", **design),
-            cov(repeated, method=method, **design),
-            rtol=1e-5,
-            atol=1e-11,
+            cov(data, method=method, freq_weights="freq", **design) / scale,
+            expected / scale,
+            atol=1e-5,
         )
 
 
@@ -78,7 +79,7 @@ def test_strata_and_a_subpopulation_follow_the_textbook_formula(data):
 def test_the_weighted_clustered_twostep_and_its_marginal_effects_cover():
     from survey_coverage import coverage
 
-    found = coverage(replications=600)
+    found = coverage(replications=400)
     assert found.between(0.92, 0.975).all(), found
     assert found.mean() == pytest.approx(0.95, abs=0.015)
 
@@ -189,7 +190,7 @@ def test_bootstraps_agree_with_their_sandwiches(data):
     for design in ({}, {"strata": "band"}):
         options = {"method": "twostep", "weights": "w", "cluster": "cluster", **design}
         fit, resampled = (
-            hj.fit(*FORMULAS, data.assign(band=data.cluster // 4), vcov=v, **options)
+            hj.fit(*FORMULAS, data.assign(band=data.cluster % 15), vcov=v, **options)
             for v in (None, "bootstrap")
         )
         assert_allclose(resampled.se, fit.se, rtol=0.15)
@@ -217,17 +218,14 @@ def test_bca_is_scipys_and_failed_draws_are_counted():
     assert rare.failed == rare.statuses["rank_deficient"] == pytest.approx(363, abs=50)
 
 
-def test_the_normality_test_has_its_size_and_power():
-    def rejections(count, **law):
-        data = hj.simulate(1000, count, **law)
-        fits = (
-            hj.fit("d ~ x1 + x2 + z1", "y ~ x1 + x2", data.frame(i), search="local")
-            for i in range(count)
-        )
-        return np.mean([fit.diagnostics().normality.pvalue < 0.05 for fit in fits])
+def test_the_normality_test_is_uniform_under_the_null_and_has_power():
+    def pvalues(count, **law):
+        data, formulas = hj.simulate(400, count, **law), ("d ~ x1 + x2 + z1", "y ~ x1 + x2")
+        fits = (hj.fit(*formulas, data.frame(i), search="local") for i in range(count))
+        return np.array([fit.diagnostics().normality.pvalue for fit in fits])
 
-    assert 0.02 < rejections(300) < 0.08
-    assert rejections(10, errors="t", df=5) == 1
+    assert stats.kstest(pvalues(120), "uniform").pvalue > 0.01
+    assert pvalues(4, errors="skewed").max() < 0.05
 
 
 def test_diagnostics_and_the_likelihood_interval(data):

@@ -137,7 +137,7 @@ def _log_proposal(ridge: Ridge) -> Array:
 
 
 def proposer(ridge: Ridge) -> Any:
-    """A function from a key and a's standardised value to a new one, and their log Hastings ratio."""
+    """A function from a key and a standardised a to a new one, with the log Hastings ratio."""
     log_mass = _log_proposal(ridge)
     cumulative = jnp.cumsum(jnp.exp(log_mass))
 

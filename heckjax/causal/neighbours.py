@@ -130,7 +130,7 @@ def _take_in_turn(
 def greedy(
     seekers: Group, seeking: AnyArray, pool: Group, rounds: int, caliper: AnyArray, tie: AnyArray
 ) -> list[Windows]:
-    """Matching without replacement: a window for each round, holding the unit taken and its ties."""
+    """Matching without replacement: each round's window holds the unit taken and its ties."""
     xp, free, found = namespace(pool.score), pool.real, []
     for _ in range(rounds):
         taken: Any

@@ -83,7 +83,7 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
     def settled(it: Iterate) -> Array:
         # The slope's error is of the order of the decrement, and only its sign is at stake.
         node = node_at(problem, it, axis)
-        scale = jnp.abs(node.slope) + 0.1 * jnp.abs(node.curvature)
+        scale = jnp.minimum(jnp.abs(node.slope) + 0.1 * jnp.abs(node.curvature), problem.size / 2)
         last = jnp.abs(it.point[axis]) > end - 1e-3
         return it.decrement < jnp.where(last, 1e-4, 0.2) * scale + 1e-9
 
@@ -121,6 +121,7 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         rise, far = sign * final.slope, jnp.abs(final.point[axis]) > 0.4 * end
         # The gap left to the boundary decays exponentially, at a rate a little under one.
         gap = rise / jnp.clip(-final.curvature / rise, 0.7, 1)
+        gap = jnp.where(rise < 1 + 0.05 * problem.size, gap, 0)
         edge_value = jnp.where(at_end & far & (rise > 0), final.value + gap, -jnp.inf)
         higher = edge_value > found.edge_value
         slot = peak & (jnp.arange(MOST_MAXIMA) == found.total)

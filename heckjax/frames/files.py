@@ -158,7 +158,7 @@ def _text(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
         io.BytesIO(rest.encode() + b"\n"),
         pyarrow.csv.ReadOptions(column_names=labels, use_threads=False),
         pyarrow.csv.ParseOptions(
-            delimiter,
+            delimiter=delimiter,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=on_a_bad_row,

@@ -130,7 +130,7 @@ class Heckprobit(Banded):
 
 @dataclass(frozen=True)
 class Ordered(Banded):
-    """Categories 1, 2, ... The first cut is at zero, and the outcome equation keeps its intercept."""
+    """Categories 1, 2, ... The first cut is at zero, so the outcome keeps its intercept."""
 
     categories: int
 
@@ -168,7 +168,7 @@ class Ordered(Banded):
 
 @dataclass(frozen=True)
 class Interval(Banded):
-    """Outcome k, from 1, means that the latent outcome lies in (boundaries[k - 1], boundaries[k]]."""
+    """Outcome k, from 1, means a latent outcome in (boundaries[k - 1], boundaries[k]]."""
 
     boundaries: Sequence[float]
 

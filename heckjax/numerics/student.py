@@ -18,7 +18,7 @@ def _log_cosh(w: Array) -> Array:
 
 
 def _moments(start: Array, df: Array) -> tuple[Array, Array, Array]:
-    """The log of the integral from `start`, and the mean and variance of log cosh, less its start."""
+    """The log of the integral from `start`, and the mean and variance of log cosh's rise."""
     base = _log_cosh(start)
     far = base + 34 / df
     w, log_weights = nodes_between(start, far + jnp.log1p(jnp.sqrt(-jnp.expm1(-2 * far))), _NODES)

@@ -218,7 +218,7 @@ class _Slopes:
         return float(weights @ self.rows.first[name]), second
 
     def of(self, derivatives: Mapping[str, Mapping[int, Floats | None]]) -> Average:
-        """None stands for a derivative of one on every row, the common case, whose sums are shared."""
+        """None is a derivative of one on every row: the common case, whose sums are shared."""
         value, gradient = 0.0, {name: np.zeros(x.shape[1]) for name, x in self.rows.designs.items()}
         for name, columns in derivatives.items():
             for j, column in columns.items():

@@ -219,7 +219,7 @@ class Posterior(Shown):
         return _plots().intervals(self, level)
 
     def plot_pairs(self, parameters: list[tuple[str, str]] | None = None) -> "Figure":
-        """Hex bins for each pair. By default, the outcome's first terms and the error parameters."""
+        """Hex bins for each pair. By default, the first outcome terms and error parameters."""
         return _plots().pairs(self, parameters)
 
     def plot_traces(self, parameters: list[tuple[str, str]] | None = None) -> "Figure":
