@@ -63,7 +63,7 @@ def match(
         estimand: "att", "atc" or "ate".
         method: "nearest", "radius", "kernel" or "local_linear".
         neighbors: How many nearest neighbours. Ties with the last are included.
-        replace: If false, matching is greedy, from the score most like the seekers' own group.
+        replace: If false, matching is greedy, from the highest score down.
         caliper: The farthest a match may be, in standard deviations of the score.
         bandwidth: Of the kernel, in the same unit. The default follows the pool's size.
         bias_adjust: Regressors that correct for inexact matches: a list of terms, or True for the
