@@ -23,6 +23,7 @@ def timed(work, repeats=3):
     """The seconds for the first call, the best of the later ones, and the result."""
     seconds = []
     for _ in range(1 + repeats):
+        result = None  # so that peak memory is one call's
         start = time.perf_counter()
         result = work()
         seconds.append(time.perf_counter() - start)

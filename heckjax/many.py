@@ -53,7 +53,7 @@ def fit_many(
     arrays = _checked(X, Z, D, y)
     total, rows, kx = arrays.X.shape
     kz = arrays.Z.shape[2]
-    size, sharing = batch_size(rows, kx + kz), guess_sharing(arrays)
+    size, sharing = batch_size(rows, kx + kz), guess_sharing(arrays, 0 not in family.regimes("y"))
     keys = np.zeros((size, 2), np.uint32)
 
     def fit_from(first: int) -> Estimate:

@@ -14,6 +14,8 @@ from scipy import special, stats
 import heckjax as hj
 from heckjax import runtime
 from heckjax.bayes.diagnostics import diagnose
+from heckjax.bayes.priors import log_prior, resolve
+from heckjax.models.likelihood import Data
 
 HARD = load_cases("hard")
 SELECTION, OUTCOME = (
@@ -240,3 +242,15 @@ def test_simulation_based_calibration(tmp_path):
     pvalues = [stats.chisquare(np.bincount(column // 20, minlength=5)).pvalue for column in ranks.T]
     assert min(pvalues) > 0.01 / 8
     assert study.diagnostics.ess_bulk.median() > 300
+
+
+@pytest.mark.parametrize("model", ["student_t", "poisson", "copula:frank", "ordered:3"])
+def test_other_families_have_finite_default_priors(x64, model):
+    family = hj.models.family_for(model)
+    data = Data.of(*(array[0] for array in hj.simulate(60, model=model)))
+    priors, numbers, _ = resolve(family, {"selection": "abcd", "outcome": "abc"}, None)
+    prior = jax.jit(
+        jax.value_and_grad(lambda theta: log_prior(family, priors, numbers, data)(theta))
+    )
+    value, gradient = prior(np.r_[np.zeros(7), [p.start for p in family.parameters]])
+    assert np.isfinite([value, *gradient]).all()

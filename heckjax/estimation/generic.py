@@ -183,8 +183,7 @@ def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
         padded = jnp.pad(array, [(0, count * length - n)] + [(0, 0)] * (array.ndim - 1), mode)
         return jnp.moveaxis(padded.reshape(count, length, *array.shape[1:]), 1, -1)
 
-    # On a row that does not use it, an equation's index is what it is on average, for the same
-    # reason.
+    # For the same reason, an index on a row that does not use it is another row's.
     offsets = {}
     for name, found in bases.items():
         used = family.rows_used(name, data.d) & (weights > 0)

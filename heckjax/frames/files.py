@@ -136,14 +136,7 @@ def _text(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
         for top, line in enumerate(lines[:_HEADER_WITHIN])
         for delimiter in ",;\t|"
     ]
-    top, delimiter, header = max(
-        candidates,
-        key=lambda c: (
-            (_matches(c[2], names), len(c[2]) * (c[0] == 0))
-            if not _matches(c[2], names)
-            else (_matches(c[2], names), 0)
-        ),
-    )
+    top, delimiter, header = max(candidates, key=lambda c: _matches(c[2], names))
     _locate(header, names)
     if not (rest := "\n".join(lines[top + 1 :])).strip():
         raise DataError("The data have no rows.")

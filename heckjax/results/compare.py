@@ -165,12 +165,7 @@ class Comparison:
         foot = pd.concat(
             {"statistics": pd.DataFrame(numbers).dropna(how="all")}, names=["equation", "term"]
         )
-        return csv_text(
-            pd.concat([self.to_frame(), foot])
-            .rename_axis([" equation", " term"])
-            .reset_index()
-            .rename(columns=str.strip)
-        )
+        return csv_text(pd.concat([self.to_frame(), foot]).reset_index(allow_duplicates=True))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the format that the ending names: .txt, .md, .tex, .html or .csv."""

@@ -1,5 +1,6 @@
 """Whether to believe a fit: its exclusion restriction, collinearity and normality."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -43,20 +44,20 @@ class Diagnostics:
             f"Mills ratio on the outcome's regressors: R2 = {self.mills_r2:.4f}, VIF = "
             f"{self.mills_vif:.1f}"
         )
-        concerns = {
-            "No variable is excluded, so the correction rests on functional form.": self.exclusion
-            is None,
-            "The excluded variables are weak (chi2 under 10 each).": self.exclusion
-            and self.exclusion.statistic < 10 * self.exclusion.df,
-            (
-                "The Mills ratio is nearly collinear with the regressors. See plot_sensitivity()."
-            ): self.mills_vif > 10,
-            (
+        return Text("\n".join(lines + wrapped(self.concerns())))
+
+    def concerns(self) -> Iterator[str]:
+        if self.exclusion is None:
+            yield "No variable is excluded, so the correction rests on functional form."
+        elif self.exclusion.statistic < 10 * self.exclusion.df:
+            yield "The excluded variables are weak (chi2 under 10 each)."
+        if self.mills_vif > 10:
+            yield "The Mills ratio is nearly collinear with the regressors. See plot_sensitivity()."
+        if self.normality and self.normality.pvalue < 0.05:
+            yield (
                 "Normality is rejected, and ML depends on it. Compare model='student_t' and "
                 "method='semiparametric'."
-            ): self.normality and self.normality.pvalue < 0.05,
-        }
-        return Text("\n".join(lines + wrapped(filter(concerns.get, concerns))))
+            )
 
 
 def diagnose(fit: "Fit") -> Diagnostics:

@@ -46,11 +46,12 @@ class Sharing(NamedTuple):
         return Sharing(own, source)
 
 
-def guess_sharing(sample: Arrays) -> Sharing:
+def guess_sharing(sample: Arrays, selected_only: bool = False) -> Sharing:
     """From a few hundred rows of a few data sets. `fit_batch` checks the guess on every row."""
     step = -(-sample.D.shape[1] // 256)
     X, Z, D = (np.asarray(array[:5])[:, ::step] for array in sample[:3])
-    equal = (X[..., None] == Z[..., None, :]) | (D == 0)[..., None, None]
+    ignored = (D == 0)[..., None] & (selected_only | ~np.isfinite(X))
+    equal = (X[..., None] == Z[..., None, :]) | ignored[..., None]
     return Sharing.of(equal.all(1).mean(0) > 0.5)
 
 
