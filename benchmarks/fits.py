@@ -47,7 +47,8 @@ def main():
                 compiling, each, peak, value = found
                 assert abs(value - loglik[0]) < 1e-3, "the two programs disagree"
                 print(
-                    f"| {name} | {layout} | {search} | {cores} | {1 / each:,.{0 if count > 1 else 2}f} | "
+                    f"| {name} | {layout} | {search} | {cores} | "
+                    f"{1 / each:,.{0 if count > 1 else 2}f} | "
                     f"{seconds.mean() / each:.1f} | {compiling:.1f} | {peak:.2f} |",
                     flush=True,
                 )

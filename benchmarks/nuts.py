@@ -16,10 +16,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 import pandas as pd
 from arviz import ess
 from common import on_one_core, pin, timed
+from numpyro import distributions as dist
 
 import heckjax as hj
 

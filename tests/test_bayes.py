@@ -4,11 +4,11 @@ import arviz
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from conftest import DATA, load_cases, run
 from numpy.testing import assert_allclose, assert_array_equal
+from numpyro import distributions as dist
 from scipy import special, stats
 
 import heckjax as hj

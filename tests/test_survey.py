@@ -79,7 +79,7 @@ def test_strata_and_a_subpopulation_follow_the_textbook_formula(data):
 def test_the_weighted_clustered_twostep_and_its_marginal_effects_cover():
     from survey_coverage import coverage
 
-    found = coverage(replications=400)
+    found = coverage(replications=600)
     assert found.between(0.92, 0.975).all(), found
     assert found.mean() == pytest.approx(0.95, abs=0.015)
 
@@ -125,7 +125,9 @@ def test_marginal_effects_are_differences_of_predictions_with_delta_errors(mroz)
     assert_allclose(
         at.estimate, fit.params["outcome"][["exper", "I(exper ** 2)"]] @ np.array([[1, 1], [0, 20]])
     )
-    assert len(fit.marginal_effects("unconditional", at="means")) == 3
+    # The outcome's index is quadratic, so its effects at the means are its average effects.
+    at_means, average = (fit.marginal_effects("unconditional", at=at) for at in ("means", None))
+    assert_allclose(at_means[["estimate", "std_error"]], average[["estimate", "std_error"]])
 
 
 def test_a_step_in_a_variable_has_no_slope(mroz):

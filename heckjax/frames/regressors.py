@@ -65,7 +65,7 @@ class Regressors:
         if others := [j for j in involved if j not in found]:
             x = plain(frame[variable], True)
             # Relative steps keep logs defined, and a cap keeps them short for years and the like.
-            spread = np.std(x) or 1e-3 * np.abs(x).max() or 1.0
+            spread = max(np.std(x), 1e-2 * np.abs(x).max()) or 1.0
             step = 1e-5 * np.where(
                 x == 0,
                 spread,

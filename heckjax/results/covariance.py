@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 
 from heckjax.estimation.twostep import estimating_equations
@@ -86,7 +87,7 @@ def twostep_influence(
     jacobian = np.block(
         [[(whitened[a].T * (weights * slopes[b][a])) @ whitened[b] for b in names] for a in names]
     )
-    report = scipy.sparse.block_diag([units[name] for name in names]).toarray().T
+    report = scipy.linalg.block_diag(*(units[name] for name in names)).T
     first = dict(zip(names, np.cumsum([0, *(len(units[name]) for name in names)]), strict=False))
     for end in map(suffix, family.outcomes):
         lambda_, sigma = (index[name + end][0] for name in ("lambda", "sigma"))
