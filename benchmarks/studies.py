@@ -23,7 +23,7 @@ GRETL_LOOP = f"""
         heckit y const x1 x2 ; d const x1 x2 z1 --quiet
         B[i,] = $coeff[1:7]' ~ $stderr[1:7]'
     endloop
-    matrix summary = meanc(B) | sdc(B)
+    matrix S = meanc(B) | sdc(B)
     matrix R = {{$stopwatch}}"""
 
 

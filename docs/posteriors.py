@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 
 import heckjax as hj
 
-SIZES = [128, 512, 2048, 8192]
+SIZES = [128, 512, 4096]
 MODELS = {"Heckman": ("heckman", "#0072B2"), "naive": ("linear", "#D55E00")}
 
 data = hj.simulate(SIZES[-1], beta=[0.5, -0.5], gamma=[0.3, -1, 1], rho=0.6, seed=3).frame()
