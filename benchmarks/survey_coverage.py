@@ -43,4 +43,4 @@ def coverage(replications):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", hj.BoundaryWarning)
-    print(coverage(3000).round(3).to_string())
+    print(coverage(600).round(3).to_string())
