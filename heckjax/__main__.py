@@ -1,5 +1,3 @@
-import sys
+from heckjax.cli import program
 
-from heckjax.cli import main
-
-sys.exit(main())
+program()

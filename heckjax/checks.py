@@ -1,9 +1,12 @@
-"""Checks on options. Each error names the option."""
+"""Checks on options and sizes. Each error names its cause."""
 
 import inspect
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,6 +44,26 @@ def check_vector(name: str, value: Any) -> list[float]:
     if not isinstance(value, list | tuple | np.ndarray) or not 0 < len(value) <= 200:
         raise DataError(f"{name} must be a list of 1 to 200 numbers; got {value!r}.")
     return [check_number(name, v, lambda _: True, "a list of numbers") for v in value]
+
+
+def _memory() -> float:
+    """The bytes that this process may use: the machine's, or less under a cap."""
+    limits = [math.inf]
+    with suppress(ImportError, OSError, ValueError):  # Windows has none of these
+        import resource
+
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def check_memory(needed: float, what: str, advice: str) -> None:
+    if needed > 1e8 and needed > (memory := _memory()):
+        raise DataError(
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, and there is {memory / 1e9:,.1f} GB. "
+            f"{advice}"
+        )
 
 
 def bind(

@@ -1,6 +1,7 @@
 """The command line. It imports JAX only once a command runs."""
 
 import argparse
+import gc
 import io
 import sys
 import warnings
@@ -252,3 +253,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"heckjax: interrupted.{kept}", file=sys.stderr)
             return 130
     return 0
+
+
+def program() -> NoReturn:
+    """`main` as a process of its own."""
+    # Importing and tracing make millions of objects that live to the end. Searching them for
+    # garbage, as they pile up and again at exit, would take a fifth of a small fit's process.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from inspect import signature
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 
@@ -15,7 +14,8 @@ from heckjax.causal.settings import check_share, control_options
 from heckjax.errors import BoundaryWarning, ConvergenceWarning, did_you_mean
 from heckjax.estimation.estimators import ML, OLS, TwoStep, estimator_for
 from heckjax.estimation.ml import Search
-from heckjax.estimation.solution import Solution, solve
+from heckjax.estimation.search import NEAR
+from heckjax.estimation.solution import solve
 from heckjax.estimation.status import Status
 from heckjax.frames.sample import Sample, formulas_for, prepare
 from heckjax.frames.survey import SurveyColumns
@@ -123,14 +123,11 @@ def fit(
 
 def _solver(estimator: ML | TwoStep | OLS) -> Callable[[Sample], tuple[Any, ...]]:
     def look(sample: Sample) -> tuple[Any, ...]:
-        margin = np.inf if len(sample.rows) <= _EXHAUSTIVE_ROWS else 10.0
+        margin = np.inf if len(sample.rows) <= _EXHAUSTIVE_ROWS else NEAR
         walk = isinstance(estimator, ML) and estimator.search == "global"
         search: Any = (np.bool_(walk), np.True_, np.float64(margin))
         static = (estimator, plan_for_one(len(sample.data.d)))
-        with runtime.precision():
-            solution: Solution = jax.device_get(
-                runtime.run(solve, static, sample.data, Search(*search))
-            )
+        solution = runtime.compute(solve, static, sample.data, Search(*search))
         return solution.fit.status, solution.collinear, solution
 
     return look

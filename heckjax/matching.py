@@ -5,7 +5,6 @@ from dataclasses import replace as replaced
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import expit
 
@@ -137,8 +136,7 @@ def match(
 
 
 def _logit(data: Any) -> tuple[Any, Any, LogitFit]:
-    with runtime.precision():
-        found = jax.device_get(runtime.run(fit_logit, (plan_for_one(len(data.d)),), data))
+    found = runtime.compute(fit_logit, (plan_for_one(len(data.d)),), data)
     if found.status == Status.NOT_CONVERGED:
         found = found._replace(status=Status.SEPARATION)
     return found.status, found.collinear, found

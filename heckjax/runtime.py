@@ -21,9 +21,12 @@ KEY_IMPL = "threefry2x32"
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# With one thread a call, XLA runs its small kernels in sequence at two thirds of the cost, and
-# the cores are better used by `in_parallel`.
-_CPU_OPTIONS = {"xla_cpu_multi_thread_eigen": False}
+# Where each core has work of its own, XLA on one thread runs its small kernels at two thirds of
+# the cost. A lone call may use every core, and is seldom repeated enough to repay more optimising.
+_CPU_OPTIONS: dict[bool, dict[str, Any]] = {
+    False: {"xla_cpu_multi_thread_eigen": False},
+    True: {"xla_backend_optimization_level": 1},
+}
 _COMPILING = Lock()
 
 
@@ -55,12 +58,24 @@ def on_cpu() -> bool:
     return bool(device().platform == "cpu")
 
 
-def run(function: Callable[..., Result], static: tuple[Any, ...], *arguments: Any) -> Result:
-    """`function(*static, *arguments)`, compiled once for each value of `static` and each shape."""
+def run(
+    function: Callable[..., Result], static: tuple[Any, ...], *arguments: Any, alone: bool = False
+) -> Result:
+    """`function(*static, *arguments)`, compiled once for each value of `static` and each shape.
+
+    A call that is `alone` has the machine to itself.
+    """
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((x.shape, x.dtype) for x in leaves)
-    entry = _entry(function, static, tree, shapes, device(), jax.config.jax_enable_x64)
+    with _COMPILING:
+        entry = _entry(function, static, tree, shapes, device(), jax.config.jax_enable_x64, alone)
     return entry(*arguments)
+
+
+def compute(function: Callable[..., Result], static: tuple[Any, ...], *arguments: Any) -> Result:
+    """One call, in float64, from NumPy arrays to NumPy arrays."""
+    with precision():
+        return jax.device_get(run(function, static, *arguments, alone=True))
 
 
 class _Entry:
@@ -77,22 +92,18 @@ class _Entry:
         return self._compiled(*arguments)
 
 
-def _entry(*key: Any) -> _Entry:
-    with _COMPILING:
-        return _cached_entry(*key)
-
-
 @lru_cache(maxsize=256)
-def _cached_entry(
+def _entry(
     function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: Any,
-    device: Any, x64: bool,
+    device: Any, x64: bool, alone: bool,
 ) -> _Entry:  # fmt: skip
     def compile_() -> Any:
         arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*s) for s in shapes])
         lowered = jax.jit(partial(function, *static)).lower(*arguments)
-        return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+        return lowered.compile(_CPU_OPTIONS[alone] if device.platform == "cpu" else None)
 
-    return _Entry(partial(cached, function, static, f"{tree} {shapes} {x64}", device, compile_))
+    signature = f"{tree} {shapes} {x64} {_CPU_OPTIONS[alone]}"
+    return _Entry(partial(cached, function, static, signature, device, compile_))
 
 
 def lanes() -> list[Any]:

@@ -101,7 +101,7 @@ def sample(
                 if not blocks.diverging.any():
                     break
         layout = Layout(family, prepared)
-        index, places = layout.reported()
+        index, places = layout.index, list(layout.reported.values())
         diagnostics = jax.device_get(runtime.run(diagnose, (), values[..., places]))
         described = describe_priors(layout, given, *map(float, found.moments))
     result = Posterior(

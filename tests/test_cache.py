@@ -16,7 +16,7 @@ def fresh(tmp_path, monkeypatch):
         estimators.fit_ols,
     )
     monkeypatch.setattr(estimators, "fit_ols", lambda data: traces.append(1) or original(data))
-    monkeypatch.setattr(runtime, "_cached_entry", runtime._cached_entry.__wrapped__)
+    monkeypatch.setattr(runtime, "_entry", runtime._entry.__wrapped__)
 
     def fit():
         assert hj.fit_many(*data, method="ols").params[:, 0] == pytest.approx([4, 13])

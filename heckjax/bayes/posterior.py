@@ -11,7 +11,7 @@ from jax import Array
 
 from heckjax.bayes.priors import Priors, log_prior
 from heckjax.estimation.ml import make_problem
-from heckjax.estimation.problem import Derivatives, Plan, Problem
+from heckjax.estimation.problem import Derivatives, Plan, Problem, differentiable
 from heckjax.models import Family
 from heckjax.models.likelihood import Data
 from heckjax.numerics.linalg import matmul
@@ -39,36 +39,6 @@ class Posterior:
         return Derivatives(value, score, -jax.vmap(push)(jnp.eye(len(point), dtype=point.dtype))[1])
 
 
-def _loglik_of(problem: Problem) -> Callable[[Array], Array]:
-    """The likelihood, with autodiff routed through the engine's own pass over the rows."""
-
-    @jax.custom_jvp
-    def value_and_score(point: Array) -> tuple[Array, Array]:
-        at = problem.derivatives(point, exact=False)
-        return at.value, at.score
-
-    @value_and_score.defjvp
-    def _(
-        primals: tuple[Array], tangents: tuple[Array]
-    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        at = problem.derivatives(primals[0], exact=False)
-        return (at.value, at.score), (
-            matmul(at.score, *tangents),
-            -matmul(at.information, *tangents),
-        )
-
-    @jax.custom_jvp
-    def value(point: Array) -> Array:
-        return value_and_score(point)[0]
-
-    @value.defjvp
-    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        found, score = value_and_score(*primals)
-        return found, matmul(score, *tangents)
-
-    return value
-
-
 def _between(free: Array, low: np.ndarray, high: np.ndarray, softness: Array) -> tuple[Array, Any]:
     """Map the line into (low, high), bending only near a wall. Returns the log-Jacobian too."""
     has_low, has_high = np.isfinite(low), np.isfinite(high)
@@ -87,7 +57,7 @@ def make_posterior(
     family: Family, priors: Priors, numbers: list[Array], data: Data, plan: Plan
 ) -> Posterior:
     problem = make_problem(family, data, plan)
-    loglik, prior = _loglik_of(problem), log_prior(family, priors, numbers, data)
+    loglik, prior = differentiable(problem, exact=False), log_prior(family, priors, numbers, data)
     centre, push = jax.linearize(problem.theta, problem.start)
     stretch = jax.vmap(push)(jnp.eye(len(centre), dtype=centre.dtype))
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
@@ -18,6 +19,7 @@ from heckjax.estimation.problem import Derivatives, Plan, data_status, reaches_o
 from heckjax.models import Family
 from heckjax.models.likelihood import Data, blocks, designs, observed_outcome
 from heckjax.numerics.linalg import matmul, whiten
+from heckjax.numerics.trees import row_of
 
 
 class Basis(NamedTuple):
@@ -63,10 +65,7 @@ class _Rows(NamedTuple):
 def _block_sums(
     family: Family, coefficients: list[Array], rows: _Rows
 ) -> tuple[Array, Array, Array]:
-    """The value, the score, and the Hessian's upper blocks.
-
-    It is jitted so as to be traced once.
-    """
+    """The value, the score, and the Hessian's upper blocks. Jitted so as to be traced once."""
     names = family.equations
     columns = [rows.columns[name] for name in names]
     index = [
@@ -99,6 +98,8 @@ class GenericProblem:
     bases: Mapping[str, Basis]
     rows: _Rows
     """In blocks along a leading axis, with a design's columns before its rows."""
+    filled: Array
+    """How many blocks hold a row that counts. The rest are padding."""
     size: Array
     start: Array
     collinear: Array
@@ -130,10 +131,14 @@ class GenericProblem:
         )
 
     def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
-        of_block = partial(
-            _block_sums, self.family, [point[block] for block in self.blocks.values()]
-        )
-        value, score, upper = jax.tree.map(lambda x: x.sum(0), lax.map(of_block, self.rows))
+        coefficients = [point[block] for block in self.blocks.values()]
+
+        def add(number: Array, total: tuple[Array, ...]) -> tuple[Array, ...]:
+            sums = _block_sums(self.family, coefficients, row_of(self.rows, number))
+            return jax.tree.map(jnp.add, total, sums)
+
+        zeros = tuple(jnp.zeros(point.shape * rank, point.dtype) for rank in range(3))
+        value, score, upper = lax.fori_loop(np.uint32(0), self.filled, add, zeros)
         # Dropped columns get a quadratic term, which holds their coordinates at zero.
         ridge = jnp.where(jnp.concatenate(self._stacked("independent")), 0, self.size)
         information = jnp.diag(ridge) - jnp.triu(upper) - jnp.triu(upper, 1).T
@@ -206,6 +211,7 @@ def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
         blocks(family, data),
         bases,
         rows,
+        (jnp.where(weights != 0, jnp.arange(n), 0).max() // length + 1).astype(jnp.uint32),
         weights.sum(),
         jnp.zeros(len(collinear), y.dtype),
         collinear,

@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from heckjax.estimation.generic import generic_problem
-from heckjax.estimation.independence import tolerance
+from heckjax.estimation.independence import inner, tolerance
 from heckjax.estimation.newton import Iterate, maximise
 from heckjax.estimation.olsen import OlsenProblem, olsen_problem
 from heckjax.estimation.problem import Plan, Problem
@@ -19,6 +19,7 @@ from heckjax.estimation.twostep import twostep_start
 from heckjax.models.family import Family
 from heckjax.models.gaussian import Gaussian
 from heckjax.models.likelihood import Data
+from heckjax.numerics.trees import row_of, set_row
 
 
 class Search(NamedTuple):
@@ -66,10 +67,10 @@ def make_problem(family: Family, data: Data, plan: Plan) -> Problem:
     return generic_problem(family, data, plan)
 
 
-def _limits(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    return np.array(list(problem.reaches), int), np.array(
-        list(problem.reaches.values()), problem.start.dtype
-    )
+def _reaches(problem: Problem) -> np.ndarray:
+    """How far out each coordinate's boundary counts as reached. Most have none."""
+    axes = range(len(problem.start))
+    return np.array([problem.reaches.get(j, np.inf) for j in axes], problem.start.dtype)
 
 
 def _walks(problem: Problem, origin: Iterate, margin: Array, skip: Array) -> Findings:
@@ -105,13 +106,12 @@ def _walks(problem: Problem, origin: Iterate, margin: Array, skip: Array) -> Fin
 def _climb(
     problem: Problem, start: Array, optimizer: optax.GradientTransformation | None
 ) -> _Climb:
-    axes, (limited, reaches) = np.array(problem.dependence, int), _limits(problem)
     # Near its boundary a parameter feels no pull, and the walk may have left one there.
     for axis in set(problem.reaches) - set(problem.dependence):
         start = start.at[axis].set(jnp.clip(start[axis], -2, 2))
 
     def escaped(it: Iterate, by: float = 0.5) -> Array:
-        return (jnp.abs(it.point[limited]) > reaches + by).any()
+        return (jnp.abs(it.point) > _reaches(problem) + by).any()
 
     def done(it: Iterate) -> Array:
         left = escaped(it) & ((it.decrement < 0.01) | escaped(it, by=3))
@@ -121,7 +121,7 @@ def _climb(
         problem, start, jnp.ones(len(start), bool), done,
         limit=200 if optimizer is None else 20_000, exact_below=1e-6, optimizer=optimizer,
     )  # fmt: skip
-    variances = (it.curvature.whitener[:, axes] ** 2).sum(0)
+    variances = jnp.where(inner(problem), 0, (it.curvature.whitener**2).sum(0))
     status = first_of(
         (escaped(it), Status.BOUNDARY),
         (~finished, Status.NOT_CONVERGED),
@@ -142,7 +142,7 @@ def fit_ml(
     optimizer: optax.GradientTransformation | None = None,
 ) -> MLFit:
     """Maximise the likelihood, given `fit_independent` and its status."""
-    usable, axes = status == Status.CONVERGED, np.array(problem.dependence, int)
+    usable = status == Status.CONVERGED
     found, start = nothing_found(origin.best_point), origin.best_point
     if search.walk is not False:
         skip = ~(usable & search.walk)
@@ -153,8 +153,7 @@ def fit_ml(
     starts = jnp.concatenate([start[None], found.starts])
 
     def climb(slot: Array, climbs: _Climb) -> _Climb:
-        new = _climb(problem, starts[slot], optimizer)
-        return jax.tree.map(lambda table, row: table.at[slot].set(row), climbs, new)
+        return set_row(climbs, slot, _climb(problem, row_of(starts, slot), optimizer))
 
     climbs = _Climb(
         starts,
@@ -162,25 +161,23 @@ def fit_ml(
         jnp.zeros((len(starts), len(start), len(start)), start.dtype),
         jnp.full(len(starts), Status.NOT_CONVERGED, jnp.int32),
     )
-    first = jnp.where(usable & search.local, 0, 1).astype(jnp.int32)
-    climbs = lax.fori_loop(first, found.total + 1, climb, climbs)
+    first = jnp.where(usable & search.local, 0, 1).astype(jnp.uint32)
+    climbs = lax.fori_loop(first, found.total.astype(jnp.uint32) + 1, climb, climbs)
 
     # Without a two-step estimate, rho = 0 is an inflection, where Newton's method can stall.
-    stalled = ~identified & (jnp.abs(climbs.point[0, axes]) < 0.01).any() & (first == 0)
-    local = first_of((stalled, Status.NOT_IDENTIFIED), (~stalled, climbs.status[0]))
-    climbs = climbs._replace(status=climbs.status.at[0].set(local))
+    at_zero = (~inner(problem) & (jnp.abs(climbs.point[0]) < 0.01)).any()
+    stalled = ~identified & at_zero & (first == 0) & (np.arange(len(starts)) == 0)
+    climbs = climbs._replace(status=jnp.where(stalled, int(Status.NOT_IDENTIFIED), climbs.status))
 
     interior = jnp.where(climbs.status == Status.CONVERGED, climbs.value, -jnp.inf)
     best = jax.tree.map(lambda table: table[jnp.argmax(interior)], climbs)
     escapes = jnp.append(
         jnp.where(climbs.status == Status.BOUNDARY, climbs.value, -jnp.inf), found.edge_value
     )
-    edge = jnp.concatenate([climbs.point, found.edge[None]])[jnp.argmax(escapes)]
-    limited, reaches = _limits(problem)
-    edge_theta, at_end = problem.theta(edge), jnp.abs(edge[limited]) > reaches - 0.01
-    edge_theta = edge_theta.at[limited].set(
-        jnp.where(at_end, edge[limited] * jnp.inf, edge_theta[limited])
-    )
+    points = jnp.concatenate([climbs.point, found.edge[None]])
+    thetas = jax.vmap(problem.theta)(points)
+    edge, edge_theta = points[jnp.argmax(escapes)], thetas[jnp.argmax(escapes)]
+    edge_theta = jnp.where(jnp.abs(edge) > _reaches(problem) - 0.01, edge * jnp.inf, edge_theta)
     # A maximum that the walk saw and the optimiser then lost must not yield to a lower one.
     slack = 0.1 + 1e-6 * problem.size
     lost = (climbs.status[1:] != Status.BOUNDARY) & (found.floors > interior.max() + slack)
@@ -199,9 +196,7 @@ def fit_ml(
         jnp.where(none, jnp.nan, jax.vmap(push, out_axes=1)(best.whitener)),
         jnp.where(none, escapes.max(), best.value) + problem.constant,
         status,
-        Maxima(
-            jax.vmap(problem.theta)(climbs.point), climbs.value + problem.constant, climbs.status
-        ),
+        Maxima(thetas[:-1], climbs.value + problem.constant, climbs.status),
         edge_theta,
         escapes.max() + problem.constant,
     )

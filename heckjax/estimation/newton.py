@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from heckjax.estimation.problem import Derivatives, Problem
+from heckjax.estimation.problem import Derivatives, Problem, differentiable
 from heckjax.numerics.linalg import Factor, factor, matmul, restrict
 
 
@@ -93,6 +93,7 @@ def maximise(
     """
     transformation = optax.with_extra_args_support(optimizer or newton())
 
+    @jax.jit  # so as to be traced once
     def look(point: Array, exact: Array) -> Iterate:
         at = problem.derivatives(point, exact | (optimizer is not None))
         score = jnp.where(free, at.score, 0)
@@ -102,7 +103,7 @@ def maximise(
 
     # Optax's line searches insist that this take every extra argument by name.
     def loss(point: Array, hessian: Any = None, newton_step: Any = None) -> Array:
-        return -problem.derivatives(point).value / problem.size
+        return -differentiable(problem, exact=True)(point) / problem.size
 
     class Carry(NamedTuple):
         point: Array
@@ -124,8 +125,8 @@ def maximise(
         exact = carry.exact | (it.decrement < exact_below * problem.size)
         return Carry(it.point + updates, state, it, exact, finished, carry.steps + 1)
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(look, start, jnp.array(False)))
     no = jnp.array(False)
+    blank = jax.tree.map(jnp.zeros_like, look.eval_shape(start, no))
     carry = Carry(start, transformation.init(start), blank, no, no, jnp.int32(0))
     carry = lax.while_loop(lambda c: ~c.finished & (c.steps < limit), body, carry)
     return carry.last, carry.finished

@@ -7,8 +7,9 @@ normal density's part collapses to n (log tau - |coordinates|^2 / 2). One pass o
 gives the value, score and information.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +36,6 @@ class Linear(NamedTuple):
     """Where its coordinates lie. The last is tau, proportional to 1/sigma."""
     axis: int
     """Where its atanh(rho) lies."""
-    whitener: Array
     size: Array
 
 
@@ -46,9 +46,9 @@ class OlsenProblem:
     linears: tuple[Linear, ...]
     rows: Rows
     rough_rows: Rows | None
-    selection_whitener: Array
+    whitener: Array
+    """Takes a point to (-beta/sigma, gamma, 1/sigma). No block mixes equations."""
     unwhitener: Array
-    """The inverses of all the whiteners, in one matrix."""
     selection_map: Array
     """Takes a point to the coefficients of +-z'gamma on each regime's basis."""
     residual_map: Array
@@ -66,8 +66,16 @@ class OlsenProblem:
 
     @property
     def constant(self) -> Array:
-        terms = (o.size * (jnp.log(o.whitener[-1, -1]) - normal.LOG_SQRT_2PI) for o in self.linears)
+        taus = [linear.place[-1] for linear in self.linears]
+        terms = (self.ridge[j] * (jnp.log(self.whitener[j, j]) - normal.LOG_SQRT_2PI) for j in taus)
         return sum(terms, jnp.zeros_like(self.size))
+
+    def _marks(self, places: Iterable[Any]) -> np.ndarray:
+        return np.isin(np.arange(len(self.start)), list(places))
+
+    @property
+    def _is_tau(self) -> np.ndarray:
+        return self._marks(linear.place[-1] for linear in self.linears)
 
     def _ties(self) -> np.ndarray:
         """A row for each regime, marking the coordinate of its atanh(rho), if it has one."""
@@ -106,9 +114,7 @@ class OlsenProblem:
         bend = (first[:, :, None] * (turned + u[:, :, None] * ties[:, None, :] / 2)).sum(1)
         cross = (bend[:, :, None] * ties[:, None, :]).sum(0)
 
-        is_tau = np.zeros(len(point), bool)
-        is_tau[[linear.place[-1] for linear in self.linears]] = True
-        counts, tau = jnp.where(is_tau, self.ridge, 0), jnp.where(is_tau, point, 1)
+        counts, tau = jnp.where(self._is_tau, self.ridge, 0), jnp.where(self._is_tau, point, 1)
         return Derivatives(
             value.sum() + (counts * jnp.log(tau) - self.ridge * point**2 / 2).sum(),
             matmul(first.ravel(), flat) + counts / tau - self.ridge * point,
@@ -117,21 +123,21 @@ class OlsenProblem:
         )
 
     def theta(self, point: Array) -> Array:
-        selection = self.blocks["selection"]
-        theta = point.at[selection].set(matmul(point[selection], self.selection_whitener))
+        # A truncated two-step's atanh(rho) is infinite, and must not meet a zero of the product.
+        is_rho = self._marks(self.dependence)
+        theta = raw = jnp.where(is_rho, point, matmul(jnp.where(is_rho, 0, point), self.whitener))
         for linear in self.linears:
-            raw = matmul(point[linear.place], linear.whitener)
-            theta = theta.at[linear.place].set(jnp.append(-raw[:-1] / raw[-1], -jnp.log(raw[-1])))
+            tau = raw[linear.place[-1]]
+            own = jnp.where(self._is_tau, -jnp.log(tau), -raw / tau)
+            theta = jnp.where(self._marks(linear.place), own, theta)
         return theta
 
     def point(self, theta: Array) -> Array:
-        # Both steps are linear but for the factor 1/sigma, which keeps NUTS's gradient short.
-        is_tau, ties = np.zeros(len(theta), bool), np.zeros((len(theta),) * 2, theta.dtype)
+        raw = theta
         for linear in self.linears:
-            is_tau[linear.place[-1]], ties[linear.place[-1], linear.place] = True, 1
-        in_outcome = ties.any(0)
-        raw = jnp.where(is_tau, 1, jnp.where(in_outcome, -theta, theta))
-        return matmul(raw * jnp.exp(-matmul(theta, jnp.asarray(ties))), self.unwhitener)
+            own = jnp.where(self._is_tau, 1, -theta) * jnp.exp(-theta[linear.place[-1]])
+            raw = jnp.where(self._marks(linear.place), own, raw)
+        return matmul(raw, self.unwhitener)
 
     def ceiling(self, point: Array, step: Array, at: Derivatives, axis: int, sign: Array) -> Array:
         """A bound by duality, derived in docs/methods.md.
@@ -186,88 +192,84 @@ def _moments(rows: Rows, width: int) -> tuple[Array, Array, Array]:
     return counts, first, second
 
 
+class _Coordinates(NamedTuple):
+    """What each coordinate multiplies."""
+
+    column: Array
+    """Among the data's columns and then the outcome. It is -1 for padding, and for rho."""
+    equation: np.ndarray
+    """0 for selection, 1, 2, ... for the outcomes, and -1 for rho."""
+    seen: np.ndarray
+    """A row for each regime, which is one if the coordinate enters its likelihood."""
+
+
+def _coordinates(family: Gaussian, data: Data) -> _Coordinates:
+    equations = {"selection": 0}
+    for number, outcome in enumerate(family.outcomes, 1):
+        equations |= {outcome.name: number, "sigma" + suffix(outcome): number}
+    columns, equation, seen = [], [], []
+    for name in family.equations:
+        alone = data.columns.shape[1] if name in equations else -1
+        columns.append(data.picks.get(name, np.array([alone], np.int32)).astype(np.int32))
+        equation += [equations.get(name, -1)] * data.width(name)
+        seen += [np.isin([0, 1], family.regimes(name))] * data.width(name)
+    dtype = data.columns.dtype
+    return _Coordinates(jnp.concatenate(columns), np.array(equation), np.array(seen, dtype).T)
+
+
 def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
     dtype, where = data.columns.dtype, blocks(family, data)
-    width = sum(map(data.width, family.equations))
-    columns = data.columns
-    selectors = {name: data.selector(name) for name in data.picks}
-    if family.outcomes:
-        columns = jnp.concatenate([columns, data.y[:, None]], axis=1)
-        selectors = {name: jnp.pad(s, ((0, 1), (0, 0))) for name, s in selectors.items()}
-    m = columns.shape[1]
-    seen = {"selection": np.ones(2, dtype)}
-    for outcome in family.outcomes:
-        last = (jnp.arange(m) == m - 1).astype(dtype)[:, None]
-        selectors[outcome.name] = jnp.concatenate([selectors[outcome.name], last], axis=1)
-        seen[outcome.name] = np.isin([0, 1], outcome.seen).astype(dtype)
-    selectors = {name: seen[name][:, None, None] * selectors[name][None] for name in seen}
-    used = sum(selector.sum(2) for selector in selectors.values()) > 0
+    columns = jnp.column_stack([data.columns, data.y]) if family.outcomes else data.columns
+    column, equation, seen = _coordinates(family, data)
+    m, width = columns.shape[1], len(equation)
+    picked = jnp.arange(m, dtype=jnp.int32)[:, None] == column[None]
+    selector = jnp.where(picked[None], seen[:, None], 0)
 
-    raw = arrange(columns, jnp.asarray(used), data.d, data.row_weights, plan.block)
+    # First each regime's columns get an orthonormal basis. All else happens in those bases.
+    raw = arrange(columns, (selector > 0).any(2), data.d, data.row_weights, plan.block)
     counts, _, gram = _moments(raw, m)
     size = counts.sum()
     bases = jax.vmap(factor)(gram / size)
     rows = raw.transformed(bases.whitener)
     _, totals, moments = _moments(rows, m)
 
-    signs = np.array([-1, 1], dtype)[:, None, None]
-
-    inverses = []
-
     def weigh(loadings: Array) -> Array:
         return matmul(moments / size, loadings.reshape(2, m, -1)).reshape(loadings.shape)
 
-    def equation(name: str, place: np.ndarray) -> tuple[Array, Array, Array, Array]:
-        count = (seen[name] * counts).sum()
-        stretch = jnp.sqrt(count / size)
-        original = matmul(bases.lower.mT, selectors[name]).reshape(2 * m, -1)
-        loadings, whitener, independent = whiten(original, weigh)
-        inverses.append((place, matmul(original.T, weigh(loadings)) / stretch))
-        loadings = loadings.reshape(2, m, -1)
-        spread = jnp.zeros((2, m, width), dtype).at[:, :, place].set(signs * loadings * stretch)
-        return whitener * stretch, spread, independent, count
+    original = matmul(bases.lower.mT, selector).reshape(2 * m, width)
+    loadings, whitener, independent = whiten(original, weigh, equation)
+    counted = seen[0] * counts[0] + seen[1] * counts[1]
+    stretch = jnp.sqrt(counted / size)
+    signed = np.array([-1, 1], dtype)[:, None, None] * (loadings * stretch[None]).reshape(2, m, -1)
+    inverse = matmul(original.T, weigh(loadings)) / stretch[None]
+    inverse = jnp.where(jnp.equal(equation[:, None], equation[None, :]), inverse, 0)
 
-    place = np.arange(width)[where["selection"]]
-    selection_whitener, selection_map, independent, _ = equation("selection", place)
-    collinear = jnp.zeros(width, bool).at[place].set(~independent & (data.picks["selection"] >= 0))
-    # Dropped columns get a quadratic term, which holds their coordinates at zero.
-    ridge = jnp.zeros(width, dtype).at[place].set(jnp.where(independent, 0, size))
-    start = _probit_start(einsum("rm,rmp->rp", totals, selection_map) / size, counts[1] / size)
-
-    linears, residual_map, noisy = [], jnp.zeros_like(selection_map), jnp.array(True)
+    linears, is_tau = [], np.zeros(width, bool)
     for outcome in family.outcomes:
-        end = suffix(outcome)
-        place = np.r_[where[outcome.name], where["sigma" + end]]
-        whitener, spread, independent, count = equation(outcome.name, place)
-        linears.append(Linear(outcome, place, where["rho" + end].start, whitener, count))
-        residual_map += spread
-        collinear = collinear.at[place[:-1]].set(
-            ~independent[:-1] & (data.picks[outcome.name] >= 0)
-        )
-        noisy &= independent[-1]
-        ridge, start = ridge.at[place].set(count), start.at[place[-1]].set(1)
-
-    unwhitener = jnp.eye(width, dtype=dtype)
-    for place, inverse in inverses:
-        unwhitener = unwhitener.at[np.ix_(place, place)].set(inverse)
-
-    status = data_status(counts, jnp.isfinite(gram).all(), collinear, noisy)
-    rough_rows = in_float32(rows) if plan.mixed and dtype == jnp.float64 else None
+        place = np.r_[where[outcome.name], where["sigma" + suffix(outcome)]]
+        axis = where["rho" + suffix(outcome)].start
+        linears.append(Linear(outcome, place, axis, counted[place[-1]]))
+        is_tau[place[-1]] = True
+    selection_map = jnp.where((equation == 0)[None, None], signed, 0)
+    means = (totals[:, :, None] * selection_map).sum(1) / size
+    collinear = (column >= 0) & ~is_tau & ~independent
+    noisy = (independent | ~is_tau).all()
     return OlsenProblem(
-        where,
-        reaches_of(family, where, dtype),
-        tuple(linears),
-        rows,
-        rough_rows,
-        selection_whitener,
-        unwhitener,
-        selection_map,
-        residual_map,
-        ridge,
-        size,
-        start,
-        collinear,
-        status,
+        blocks=where,
+        reaches=reaches_of(family, where, dtype),
+        linears=tuple(linears),
+        rows=rows,
+        rough_rows=in_float32(rows) if plan.mixed and dtype == jnp.float64 else None,
+        whitener=whitener * stretch[:, None],
+        unwhitener=inverse + jnp.diag((equation < 0).astype(dtype)),
+        selection_map=selection_map,
+        residual_map=jnp.where((equation > 0)[None, None], signed, 0),
+        # A dropped selection column gets a quadratic term too, which holds it at zero.
+        ridge=jnp.where((equation > 0) | ((equation == 0) & ~independent), counted, 0),
+        size=size,
+        start=jnp.where(is_tau, 1, _probit_start(means, counts[1] / size)),
+        collinear=collinear,
+        status=data_status(counts, jnp.isfinite(gram).all(), collinear, noisy),
     )
 
 

@@ -1,13 +1,16 @@
 """A likelihood as the optimiser sees it: in coordinates of unit scale, with two derivatives."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from heckjax.estimation.status import Status, first_of
 from heckjax.models import Family
+from heckjax.numerics.linalg import matmul
 
 
 class Plan(NamedTuple):
@@ -71,6 +74,32 @@ class Problem(Protocol):
 
     def ceiling(self, point: Array, step: Array, at: Derivatives, axis: int, sign: Array) -> Array:
         """A bound on the log-likelihood from here to the `sign` end of a dependence axis."""
+
+
+def differentiable(problem: Problem, exact: bool) -> Callable[[Array], Array]:
+    """The likelihood's value, with two orders of autodiff routed through `derivatives`."""
+
+    @jax.custom_jvp
+    def value_and_score(point: Array) -> tuple[Array, Array]:
+        at = problem.derivatives(point, exact)
+        return at.value, at.score
+
+    @value_and_score.defjvp
+    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+        at = problem.derivatives(*primals, exact)
+        slopes = matmul(at.score, *tangents), -matmul(at.information, *tangents)
+        return (at.value, at.score), slopes
+
+    @jax.custom_jvp
+    def value(point: Array) -> Array:
+        return value_and_score(point)[0]
+
+    @value.defjvp
+    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        found, score = value_and_score(*primals)
+        return found, matmul(score, *tangents)
+
+    return value
 
 
 def data_status(counts: Array, finite: Array, collinear: Array, noisy: Array) -> Array:

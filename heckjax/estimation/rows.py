@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from heckjax.numerics.linalg import matmul
+from heckjax.numerics.trees import row_of, set_row
 
 # Past this many stored products the outer-product layout falls out of a CPU's cache.
 _MOST_PRODUCTS = 120_000
@@ -69,34 +70,76 @@ class Products(NamedTuple):
 
 
 class Blocks(NamedTuple):
+    """The unselected rows' blocks, then the selected rows', then spare ones that are never read."""
+
     basis: Array
-    regime: Array
     weights: Array
+    first_selected: Array
+    total: Array
+
+    def _block(self, number: Array) -> tuple[Array, Array, Array]:
+        basis, weights = row_of((self.basis, self.weights), number)
+        return basis, weights, number >= self.first_selected
+
+    def _rewritten(self, block_for: Callable[["Blocks", Array], Array]) -> "Blocks":
+        def in_place(number: Array, basis: Array) -> Array:
+            return set_row(basis, number, block_for(self._replace(basis=basis), number))
+
+        return self._replace(basis=lax.fori_loop(np.uint32(0), self.total, in_place, self.basis))
+
+    @staticmethod
+    def of(columns: Array, used: Array, d: Array, weights: Array, length: int) -> "Blocks":
+        """Rows of weight zero get no place, so padding and a bootstrap's absentees cost nothing."""
+        n, m = columns.shape
+        count = -(-n // length) + 1
+        members = jnp.stack([~d, d]) & (weights != 0)[None]
+        ranks = jnp.cumsum(members, 1, jnp.uint32)
+        filled = (ranks[:, -1] + (length - 1)) // length
+        slot = jnp.where(d, filled[0] * length + ranks[1], ranks[0]) - 1
+        slot = jnp.where(weights != 0, slot, count * length)
+        source = jnp.full(count * length, n, jnp.uint32)
+        source = source.at[slot].set(jnp.arange(n, dtype=jnp.uint32), mode="drop")
+        source = source.reshape(count, length)
+
+        def gather(blocks: Blocks, number: Array) -> Array:
+            _, w, selected = blocks._block(number)
+            keep = jnp.where(selected, used[1], used[0])[:, None] & (w > 0)[None]
+            return jnp.where(keep, columns.at[row_of(source, number)].get(mode="clip").T, 0)
+
+        placed = weights.at[source].get(mode="fill", fill_value=0)
+        empty = jnp.zeros((count, m, length), columns.dtype)
+        return Blocks(empty, placed, filled[0], filled[0] + filled[1])._rewritten(gather)
 
     def transformed(self, matrices: Array) -> "Blocks":
-        def in_place(b: Array, basis: Array) -> Array:
-            return basis.at[b].set(matmul(matrices[self.regime[b]], basis[b]))
+        def product(blocks: Blocks, number: Array) -> Array:
+            basis, _, selected = blocks._block(number)
+            return matmul(jnp.where(selected, matrices[1], matrices[0]), basis)
 
-        return self._replace(basis=lax.fori_loop(0, len(self.basis), in_place, self.basis))
+        return self._rewritten(product)
 
     def sums(self, coefficients: Array, terms: Terms) -> Sums:
-        def of_block(block: Blocks) -> Sums:
-            basis, w = block.basis, block.weights
-            factors = terms(matmul(coefficients[block.regime].astype(basis.dtype), basis))
+        @jax.jit  # so as to be traced once
+        def of_block(basis: Array, w: Array, selected: Array) -> Sums:
+            u = jnp.where(selected, coefficients[1], coefficients[0])
+            factors = terms(matmul(u.astype(basis.dtype), basis))
             return Sums(
                 tuple(matmul(w, f) for f in factors.scalars),
                 tuple(matmul(basis, w * f) for f in factors.vectors),
                 tuple(matmul(basis * (w * f)[None], basis.T) for f in factors.matrices),
             )
 
-        def add(total: Sums, block: Blocks) -> tuple[Sums, None]:
-            return jax.tree.map(
-                lambda t, s: t.at[block.regime].add(s.astype(t.dtype)), total, of_block(block)
-            ), None
+        def add(number: Array, totals: Sums) -> Sums:
+            *_, selected = block = self._block(number)
 
-        shapes = jax.eval_shape(of_block, jax.tree.map(lambda a: a[0], self))
+            def to_its_regime(total: Array, part: Array) -> Array:
+                own = lax.broadcasted_iota(jnp.int32, total.shape, 0) == selected.astype(jnp.int32)
+                return total + jnp.where(own, part[None].astype(total.dtype), 0)
+
+            return jax.tree.map(to_its_regime, totals, of_block(*block))
+
+        shapes = of_block.eval_shape(*self._block(self.first_selected))
         zeros = jax.tree.map(lambda s: jnp.zeros((2, *s.shape), coefficients.dtype), shapes)
-        return lax.scan(add, zeros, self)[0]
+        return lax.fori_loop(np.uint32(0), self.total, add, zeros)
 
 
 Rows = Products | Blocks
@@ -105,27 +148,11 @@ Rows = Products | Blocks
 def arrange(columns: Array, used: Array, d: Array, weights: Array, block: int) -> Rows:
     """Lay out `columns` for fast sums, zeroing those that a row's regime does not use."""
     n, m = columns.shape
-    if n * m * (m + 1) // 2 <= _MOST_PRODUCTS:
-        keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (weights > 0)[None]
-        by_regime = jnp.stack([jnp.where(d, 0, weights), jnp.where(d, weights, 0)])
-        return Products.of(jnp.where(keep, columns.T, 0), d, by_regime)
-    block = min(block, -(-n // 64) * 16)
-    count = -(-n // block) + 1
-    # Unselected rows fill the slots from the front and selected rows from the back. The spare
-    # block keeps the two apart.
-    selected = jnp.cumsum(d, dtype=jnp.int32)
-    row = jnp.arange(n, dtype=jnp.int32)
-    slot = jnp.where(d, count * block - selected, row - selected)
-    source = jnp.full(count * block, n, jnp.int32).at[slot].set(row, unique_indices=True)
-    source = source.reshape(count, block)
-    regime = (jnp.arange(count, dtype=jnp.int32) * block >= n - selected[-1]).astype(jnp.int32)
-    weights = weights.at[source].get(mode="fill", fill_value=0)
-
-    def gather(block: Blocks) -> Array:
-        keep = used[block.regime][:, None] & (block.weights > 0)[None]
-        return jnp.where(keep, columns.at[block.basis].get(mode="clip").T, 0)
-
-    return Blocks(lax.map(gather, Blocks(source, regime, weights)), regime, weights)
+    if n * m * (m + 1) // 2 > _MOST_PRODUCTS:
+        return Blocks.of(columns, used, d, weights, min(block, -(-n // 128) * 16))
+    keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (weights > 0)[None]
+    by_regime = jnp.stack([jnp.where(d, 0, weights), jnp.where(d, weights, 0)])
+    return Products.of(jnp.where(keep, columns.T, 0), d, by_regime)
 
 
 def in_float32(rows: Rows) -> Rows:

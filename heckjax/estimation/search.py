@@ -8,7 +8,6 @@ the next node is predicted. A maximum lies wherever the slope turns negative.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,8 +15,11 @@ from heckjax.estimation.independence import inner, tolerance
 from heckjax.estimation.newton import Iterate, maximise
 from heckjax.estimation.problem import Problem
 from heckjax.numerics.linalg import matmul
+from heckjax.numerics.trees import choose
 
 MOST_MAXIMA = 6
+NEAR = 10.0
+"""A maximum within this of the best is always sought with care, and listed."""
 _SHORTEST = 1 / 8
 
 
@@ -66,6 +68,8 @@ class _Walk(NamedTuple):
     last: Node
     stride: Array
     found: Findings
+    ceiling: Array
+    """A bound on the profile beyond `last`."""
     over: Array
 
 
@@ -91,7 +95,9 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         last, found = state.last, state.found
         distance = jnp.abs(last.point[axis])
         # Shallow maxima hide on the long climb to a boundary. On the way down they cannot be best.
-        careful = (sign * last.slope > 0) | (found.floors.max() - margin == -jnp.inf)
+        best = found.floors.max()
+        careful = (sign * last.slope > 0) | (best - margin == -jnp.inf)
+        careful &= ~(state.ceiling < best - NEAR)
         full = jnp.where(careful & (distance > 0.75), 0.25, 0.5 + 0.1 * distance)
         width = sign * jnp.minimum(state.stride * full, end - distance)
         start = predict(last, axis, last.point[axis] + width)
@@ -117,7 +123,7 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
 
         at_end = ~retry & (~finished | (jnp.abs(node.point[axis]) > end - 1e-3))
         # Where the path cannot be followed further, the last node that settled stands for its end.
-        final = jax.tree.map(lambda new, old: jnp.where(finished, new, old), node, last)
+        final = choose(finished, node, last)
         rise, far = sign * final.slope, jnp.abs(final.point[axis]) > 0.4 * end
         # The gap left to the boundary decays exponentially, at a rate a little under one.
         gap = rise / jnp.clip(-final.curvature / rise, 0.7, 1)
@@ -133,16 +139,19 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
             jnp.where(higher, edge_value, found.edge_value),
         )
         ceiling = problem.ceiling(it.point, it.step, it.at, axis, sign) + it.decrement
+        # Past a = 6, rho is within 1e-5 of its bound, so a low maximum there is of no use.
+        depth = jnp.where(jnp.abs(node.point[axis]) > 6, jnp.minimum(margin, NEAR), margin)
         return _Walk(
-            jax.tree.map(lambda old, new: jnp.where(retry, old, new), last, node),
+            choose(retry, last, node),
             jnp.where(retry, state.stride / 2, jnp.minimum(2 * state.stride, 1)),
             found,
-            at_end | (~retry & (ceiling < found.floors.max() - margin)),
+            jnp.where(retry, state.ceiling, ceiling),
+            at_end | (~retry & (ceiling < found.floors.max() - depth)),
         )
 
     def one_way(turn: Array, found: Findings) -> Findings:
         sign = jnp.where((first.slope >= 0) == (turn == 0), 1, -1).astype(dtype)
-        state = _Walk(first, jnp.ones((), dtype), found, skip)
+        state = _Walk(first, jnp.ones((), dtype), found, jnp.array(jnp.inf, dtype), skip)
         return lax.while_loop(lambda s: ~s.over, lambda s: advance(sign, s), state).found
 
     return lax.fori_loop(0, 2, one_way, nothing_found(first.point))
@@ -161,7 +170,7 @@ def profile(problem: Problem, origin: Iterate, axis: int, grid: Array) -> tuple[
     def visit(last: Node, a: Array) -> tuple[Node, tuple[Array, Array]]:
         # A step back toward zero starts afresh, so that a grid can run out one way, then the other.
         afresh = (a * last.point[axis] <= 0) | ~jnp.isfinite(last.value)
-        last = jax.tree.map(lambda f, kept: jnp.where(afresh, f, kept), first, last)
+        last = choose(afresh, first, last)
         it, finished = maximise(
             problem, predict(last, axis, a), inner(problem),
             lambda it: it.exact & (it.decrement < 100 * tolerance(problem)),

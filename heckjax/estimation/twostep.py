@@ -87,12 +87,12 @@ def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStep
     sums = _mills_sums(problem, problem.rows, point)
     (weighted_gram,), z = sums.matrices, problem.selection_map[:, :, selection]
 
-    size = len(point) + len(problem.linears)
+    size, whitener = len(point) + len(problem.linears), problem.whitener
     probit_root = first.curvature.whitener[selection, selection].T
     # Each estimate's error is its own part, plus a multiple of the probit's.
     own = jnp.zeros((size, size), point.dtype)
     inherited = jnp.zeros((size, z.shape[2]), point.dtype)
-    inherited = inherited.at[selection].set(matmul(problem.selection_whitener.T, probit_root))
+    inherited = inherited.at[selection].set(matmul(whitener[selection, selection].T, probit_root))
     steps = [_regress(problem, linear, sums, point.dtype) for linear in problem.linears]
     for number, (linear, step) in enumerate(zip(problem.linears, steps, strict=True)):
         point = _point(point, linear, step, 1.0)
@@ -108,8 +108,9 @@ def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStep
         with_z = jnp.vstack(
             [einsum("rmi,rmn,rnj->ij", x, gram, z[seen]), einsum("rm,rmj->j", with_mills, z[seen])]
         )
-        unwhiten = _bordered(linear.whitener[:-1, :-1].T, jnp.zeros_like(step.cross), 1.0)
-        bread = matmul(unwhiten / linear.whitener[-1, -1], factor(plain).inverse())
+        slopes, tau = problem.blocks[linear.outcome.name], linear.place[-1]
+        unwhiten = _bordered(whitener[slopes, slopes].T, jnp.zeros_like(step.cross), 1.0)
+        bread = matmul(unwhiten / whitener[tau, tau], factor(plain).inverse())
         meat = step.sigma**2 * plain - step.lambda_**2 * weighted
         place = np.append(linear.place[:-1], len(point) + number)
         own = own.at[np.ix_(place, place)].set(einsum("ia,ab,jb->ij", bread, meat, bread))

@@ -1,6 +1,7 @@
 """Taking columns from a pandas, polars or Arrow table, and giving each a plain dtype."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,10 +13,23 @@ from numpy.typing import NDArray
 from heckjax.errors import DataError, did_you_mean
 
 _AMOUNT = re.compile(r"\W{0,3}\d[\d\W]*")
+_NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "boolean", "decimal")
 _BINARY_WORDS = {"1": 1, "yes": 1, "y": 1, "true": 1, "0": 0, "no": 0, "n": 0, "false": 0}
 
 
-def _table(data: Any) -> Any:
+class Table(dict[str, pd.Series]):
+    """Columns by name. A data frame builds one anew at each look-up, which would slow a fit."""
+
+    def __init__(self, columns: Iterable[tuple[str, pd.Series]], index: pd.Index) -> None:
+        super().__init__(columns)
+        self.index = index
+
+    @staticmethod
+    def of(frame: pd.DataFrame) -> "Table":
+        return Table(frame.items(), frame.index)
+
+
+def _frame(data: Any) -> Any:
     if isinstance(data, Mapping):
         data = pd.DataFrame(data)
     table = data if isinstance(data, pd.DataFrame) else nw.from_native(data, pass_through=True)
@@ -25,20 +39,21 @@ def _table(data: Any) -> Any:
 
 
 def column_names(data: Any) -> list[str]:
-    return list(_table(data).columns)
+    return list(_frame(data).columns)
 
 
 def take(data: Any, names: Iterable[str]) -> pd.DataFrame:
     """The named columns as a pandas frame, which keeps the index if `data` has one."""
-    names, table = list(dict.fromkeys(names)), _table(data)
-    present = list(table.columns)
+    names, table = list(dict.fromkeys(names)), _frame(data)
+    present = Counter(header := list(table.columns))
     for name in names:
         if name not in present:
             raise DataError(f"The data have no column {name!r}.{did_you_mean(name, present)}")
-        if present.count(name) > 1:
-            raise DataError(f"The data have {present.count(name)} columns named {name!r}.")
+        if present[name] > 1:
+            raise DataError(f"The data have {present[name]} columns named {name!r}.")
     if isinstance(table, pd.DataFrame):
-        return table[names]
+        places = {name: place for place, name in enumerate(header)}
+        return table.take([places[name] for name in names], axis=1)
     return table.select(names).to_pandas() if names else pd.DataFrame(index=range(len(table)))
 
 
@@ -91,13 +106,7 @@ def holds_numbers(whole: pd.Series, rows: NDArray[np.intp], free_text: bool) -> 
     if isinstance(whole.dtype, pd.CategoricalDtype):
         return False
     used = whole.iloc[rows].dropna()
-    if pd.api.types.infer_dtype(used) in (
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "boolean",
-        "decimal",
-    ):
+    if pd.api.types.infer_dtype(used) in _NUMBER_TYPES:
         return True
     if free_text:
         return False
@@ -115,10 +124,12 @@ def holds_numbers(whole: pd.Series, rows: NDArray[np.intp], free_text: bool) -> 
     return not len(words)
 
 
-def plain(column: pd.Series, numeric: bool) -> Any:
+def plain(column: pd.Series, numeric: bool, rows: NDArray[np.intp] | slice = slice(None)) -> Any:
     """Floats, which neither overflow nor wrap when squared, or else a factor's values."""
-    if column.dtype == bool:
-        return column.to_numpy()
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        values = column.to_numpy()[rows]
+        return values if values.dtype == bool else values.astype(np.float64, copy=False)
+    column = column.iloc[rows]
     if numeric:
         return as_numbers(column, f"Column {column.name!r}")
     if isinstance(column.dtype, pd.CategoricalDtype):

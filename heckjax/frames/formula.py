@@ -1,28 +1,21 @@
-"""Formulas. This is the one file that knows formulaic, and it guards against its silent cases."""
+"""Reading formulas with formulaic, guarded against what it would silently misread."""
 
 import ast
 import re
-import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import formulaic
 import numpy as np
-import pandas as pd
 from formulaic.errors import FormulaicError
-from formulaic.materializers import PandasMaterializer
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
-from numpy.typing import NDArray
 
 from heckjax.errors import DataError
-from heckjax.frames.columns import column_names, holds_numbers, plain
+from heckjax.frames.columns import column_names
 from heckjax.frames.expressions import Use, unsafe_part, uses
-
-MOST_COLUMNS = 1000
 
 
 def _factor(data: Any, *args: Any, **kwargs: Any) -> Any:
@@ -34,7 +27,7 @@ def _factor(data: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 # lag() is left out: each equation sees only its own rows, so it would lag the wrong ones.
-_FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name != "lag"} | {
+FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name != "lag"} | {
     "C": _factor, "factor": _factor, "ln": np.log, "log1p": np.log1p, "sqrt": np.sqrt,
     "abs": np.abs, "asinh": np.arcsinh,
 }  # fmt: skip
@@ -68,10 +61,7 @@ def parse(text: str, role: str) -> tuple[Expression | None, Expression]:
 
 
 def quoted(text: Any, data: Any) -> str:
-    """A column's name, in backticks since it may hold anything.
-
-    Other text is left an expression.
-    """
+    """A column's name goes in backticks, since it may hold anything. Other text is code."""
     if not isinstance(text, str):
         raise DataError(f"Expected a column's name or an expression, not {text!r}.")
     return f"`{text}`" if text in column_names(data) else text
@@ -114,16 +104,8 @@ def _with_powers(text: str) -> str:
             del tokens[-2:], kinds[-2:]
         elif len(tokens) > 1 and tokens[-1] in ("^", "**") and tokens[-2] == ")":
             start = len(tokens) - tokens[::-1].index("(")
-            if (
-                len(
-                    {
-                        t
-                        for t, k in zip(tokens[start:], kinds[start:], strict=True)
-                        if k in ("name", "python")
-                    }
-                )
-                < 2
-            ):
+            inside = zip(tokens[start:], kinds[start:], strict=True)
+            if len({token for token, kind in inside if kind in ("name", "python")}) < 2:
                 raise SyntaxError(f"for a power, write I(({''.join(tokens[start:-1])}**{word})")
         elif len(tokens) > 1 and tokens[-1] in (":", "*") and tokens[-2] == word:
             raise SyntaxError(
@@ -155,11 +137,12 @@ def _code(factor: Any) -> tuple[ast.AST, dict[str, str]]:
     return ast.parse(code.strip(), mode="eval").body, aliases
 
 
+@lru_cache(maxsize=4096)
 def uses_in(factor: Any) -> list[Use]:
     if factor.eval_method.value != "python":
         return [Use(factor.expr)] * (factor.eval_method.value == "lookup")
     tree, aliases = _code(factor)
-    return [use._replace(name=aliases.get(use.name, use.name)) for use in uses(tree, _FUNCTIONS)]
+    return [use._replace(name=aliases.get(use.name, use.name)) for use in uses(tree, FUNCTIONS)]
 
 
 def safe_variables(text: str) -> list[str]:
@@ -171,96 +154,3 @@ def safe_variables(text: str) -> list[str]:
                 f"A formula here may use only the transforms in docs/data.md, not {part}."
             )
     return [name for side in sides for name in side.variables]
-
-
-def complete(expression: Expression, frame: pd.DataFrame) -> NDArray[np.bool_]:
-    """The rows on which no variable that is needed is missing."""
-    found = np.ones(len(frame), bool)
-    for name in expression.required:
-        found &= ~frame[name].isna().to_numpy()
-    return found
-
-
-def subset_of(
-    frame: pd.DataFrame, rows: NDArray[np.intp], numeric: Mapping[str, bool]
-) -> pd.DataFrame:
-    whole = len(rows) == len(frame) and (np.diff(rows) == 1).all()
-    columns = {
-        name: plain(frame[name] if whole else frame[name].iloc[rows], is_number)
-        for name, is_number in numeric.items()
-    }
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)), copy=False)
-
-
-def evaluate(spec: Any, frame: pd.DataFrame) -> tuple[Any, dict[str, Any]]:
-    """The model matrix, and each factor's values."""
-    materializer = _Columns(frame, context=_FUNCTIONS)
-    try:
-        # What these warnings say (log of zero, an unseen category) is checked by the callers.
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            matrix = materializer.get_model_matrix(spec, na_action="ignore", output="numpy")
-    except DataError:
-        raise
-    except (FormulaicError, ValueError, TypeError) as error:
-        raise DataError(str(error).splitlines()[0]) from error
-    return matrix, {name: f.values for name, f in materializer.factor_cache.items()}
-
-
-class _Columns(PandasMaterializer):
-    """Refuses a huge factor before it is expanded, and leaves the columns unstacked."""
-
-    REGISTER_NAME = "heckjax"
-    REGISTER_INPUTS = ()
-    INTERFACE_EXPLICIT_OVERRIDES = False
-
-    def _is_categorical(self, values: Any) -> bool:
-        return pd.api.types.is_string_dtype(
-            getattr(values, "dtype", None)
-        ) or super()._is_categorical(values)
-
-    def _build_model_matrix(self, spec: Any, drop_rows: Any) -> Any:
-        for term in spec.formula:
-            values = [self.factor_cache[factor.expr].values for factor in term.factors]
-            factors = [v for v in values if v.__formulaic_metadata__.kind.value == "categorical"]
-            levels = np.prod([pd.Series(v.__wrapped__).nunique() for v in factors], dtype=float)
-            if levels > MOST_COLUMNS:
-                raise DataError(
-                    f"The term {term} has {levels:,.0f} levels, and an equation may have "
-                    f"{MOST_COLUMNS:,} columns. Is it an ID, or a number stored as text?"
-                )
-        return super()._build_model_matrix(spec, drop_rows)
-
-    def _combine_columns(self, cols: Any, spec: Any, drop_rows: Any) -> Any:
-        return [np.asarray(values) for _, values in cols]
-
-
-def response(expression: Expression, frame: pd.DataFrame, rows: NDArray[np.intp]) -> pd.Series:
-    """The left side's values on some rows, in whatever type they have."""
-    (term,) = expression.formula
-    (factor,) = term.factors
-    if factor.eval_method.value == "lookup":
-        return frame[factor.expr].iloc[rows]
-    subset = subset_of(frame, rows, kinds(expression, frame, rows))
-    values = evaluate(expression.formula, subset)[1][factor.expr].__wrapped__
-    if np.shape(values) != rows.shape:
-        raise DataError(f"The left side {expression.text} must give one value for each row.")
-    return pd.Series(np.asarray(values), name=expression.text)
-
-
-def kinds(expression: Expression, frame: pd.DataFrame, rows: NDArray[np.intp]) -> dict[str, bool]:
-    return {
-        name: holds_numbers(frame[name], rows, name in expression.free_text)
-        for name in expression.variables
-    }
-
-
-def check_finite(values: NDArray[Any], what: str, labels: pd.Index, rows: NDArray[np.intp]) -> None:
-    if values.dtype.kind not in "biuf":
-        raise DataError(f"{what} is not numeric.")
-    if not np.isfinite(values).all():
-        bad = np.flatnonzero(~np.isfinite(values))
-        raise DataError(
-            f"{what} is infinite or undefined (a log of zero?) on {len(bad):,} of the rows that "
-            f"need it, first at index {labels[rows[bad[0]]]}. Correct those rows, or drop them."
-        )

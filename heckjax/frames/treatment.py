@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from heckjax.errors import DataError
 from heckjax.frames import formula
-from heckjax.frames.columns import as_numbers
+from heckjax.frames.columns import Table, as_numbers
+from heckjax.frames.evaluation import check_finite, response
 from heckjax.frames.regressors import learn
 from heckjax.frames.sample import Sample, prepare
 from heckjax.frames.survey import SurveyColumns
@@ -45,29 +46,22 @@ def read_units(
         regressors = formula.parse(
             " + ".join(formula.quoted(term, data) for term in terms), "bias_adjust"
         )[1]
-    sample = prepare(
-        Logit(),
-        {"selection": treatment},
-        data,
-        SurveyColumns(),
-        extra + [regressors] * bool(regressors),
-    )
-    frame, rows, values = sample.frame, sample.rows, {}
+    extra += [regressors] if regressors else []
+    sample = prepare(Logit(), {"selection": treatment}, data, SurveyColumns(), extra)
+    table, rows, values = Table.of(sample.frame), sample.rows, {}
     if "Intercept" not in sample.regressors["selection"].terms and score is None:
         raise DataError("The logit needs its intercept, which is what absorbs the sampling shares.")
     for role, side in singles.items():
         what = f"The {role} {texts[role]!r}"
-        values[role] = as_numbers(formula.response(side, frame, rows), what)
-        formula.check_finite(values[role], what, frame.index, rows)
-    y, name = (
-        values["outcome"] - values.get("baseline", 0),
-        outcome + (f" - {baseline}" if baseline else ""),
-    )
+        values[role] = as_numbers(response(side, table, rows), what)
+        check_finite(values[role], what, table.index, rows)
+    y = values["outcome"] - values.get("baseline", 0)
+    name = f"{outcome} - {baseline}" if baseline else outcome
     if y.min() == y.max():
         raise DataError(f"The outcome {name!r} is constant.")
     if regressors is None:
         return Units(sample, name, y, None, (), values.get("score"))
-    learned, columns = learn(regressors, frame, rows)
+    learned, columns = learn(regressors, table, rows)
     terms = tuple(term for term in learned.terms if term != "Intercept")
     return Units(
         sample, name, y, np.column_stack(columns).astype(float), terms, values.get("score")

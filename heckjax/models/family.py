@@ -143,6 +143,11 @@ class Family(ABC):
         return "conditional_selected" if self.outcomes else "selection_probability"
 
     @property
+    def selection_is_regressor(self) -> bool:
+        """Whether d is a column of the outcome's design, as a treatment is."""
+        return False
+
+    @property
     def notes(self) -> Sequence[str]:
         """For the summary."""
         return ()

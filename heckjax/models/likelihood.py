@@ -45,11 +45,6 @@ class Data(NamedTuple):
     def width(self, equation: str) -> int:
         return len(self.picks[equation]) if equation in self.picks else 1
 
-    def selector(self, equation: str) -> Array:
-        """The matrix that takes `columns` to an equation's design."""
-        rows = jnp.arange(self.columns.shape[1])[:, None]
-        return (rows == self.picks[equation][None, :]).astype(self.columns.dtype)
-
 
 def blocks(family: Family, data: Data) -> dict[str, slice]:
     """Where each equation's coefficients lie in theta."""

@@ -12,6 +12,8 @@ from heckjax.models.switching import Switching
 class Treatment(Switching):
     """Switching between regimes that share their errors, and all terms but the treatment's."""
 
+    selection_is_regressor = True
+
     @property
     def outcomes(self) -> tuple[Outcome, ...]:
         return (Outcome(seen=(0, 1)),)

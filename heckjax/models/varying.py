@@ -3,10 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from jax import Array
 
-from heckjax.models.family import AnyArray, Family, Index, Outcome, Parameter, Predictions
+from heckjax.models.family import Family, Index, Parameter, Predictions
+
+# A parameter that varies has no one value to derive others from.
+_NOT_FROM_THE_BASE = ("derived",)
 
 
 @dataclass(frozen=True)
@@ -16,55 +20,30 @@ class Varying(Family):
     base: Family
     names: tuple[str, ...]
 
+    def __getattribute__(self, name: str) -> Any:
+        """Whatever a family says that this class does not, the base says."""
+        own = name.startswith("_") or name in vars(Varying) or name in _NOT_FROM_THE_BASE
+        if own or name not in vars(Family):
+            return super().__getattribute__(name)
+        return getattr(self.base, name)
+
+    @property
+    def _varied(self) -> list[Parameter]:
+        return [p for p in self.base.parameters if p.name in self.names]
+
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        return tuple(
-            Parameter(
-                p.name,
-                -math.inf,
-                math.inf,
-                p.dependence,
-                p.is_scale,
-                p.start,
-                p.reach,
-                p.independent_at_zero,
-            )
-            if p.name in self.names
-            else p
-            for p in self.base.parameters
-        )
+        """Those that vary are reported on their link's scale, which has no bounds."""
+
+        def unbounded(p: Parameter) -> Parameter:
+            kept = p.dependence, p.is_scale, p.start, p.reach, p.independent_at_zero
+            return Parameter(p.name, -math.inf, math.inf, *kept)
+
+        return tuple(unbounded(p) if p in self._varied else p for p in self.base.parameters)
 
     @property
     def notes(self) -> Sequence[str]:
-        varied = (p for p in self.base.parameters if p.name in self.names)
-        return [f"The {p.name} equation is for {p.describe_link()}." for p in varied]
-
-    @property
-    def name(self) -> str:
-        return self.base.name
-
-    @property
-    def outcomes(self) -> tuple[Outcome, ...]:
-        return self.base.outcomes
-
-    @property
-    def equations(self) -> tuple[str, ...]:
-        return self.base.equations
-
-    @property
-    def outcome_rule(self) -> str:
-        return self.base.outcome_rule
-
-    @property
-    def required_outcomes(self) -> Sequence[int]:
-        return self.base.required_outcomes
-
-    @property
-    def fitted_kind(self) -> str:
-        return self.base.fitted_kind
-
-    def regimes(self, equation: str) -> tuple[int, ...]:
-        return self.base.regimes(equation)
+        return [f"The {p.name} equation is for {p.describe_link()}." for p in self._varied]
 
     def logpdf(self, index: Index, d: Array, y: Array) -> Array:
         return self.base.logpdf(index, d, y)
@@ -72,19 +51,10 @@ class Varying(Family):
     def sample(self, key: Array, index: Index) -> tuple[Array, Array]:
         return self.base.sample(key, index)
 
-    def admits(self, y: AnyArray) -> AnyArray:
-        return self.base.admits(y)
-
-    def rough_index(self, y: Array) -> Array:
-        return self.base.rough_index(y)
-
     def refined(self) -> Family | None:
         finer = self.base.refined()
         return finer and Varying(finer, self.names)
 
     def predictions(self) -> Predictions:
-        varied = (p for p in self.base.parameters if p.name in self.names)
-        return {
-            **self.base.predictions(),
-            **{p.name: lambda index, p=p: p.natural(index[p.name]) for p in varied},
-        }
+        values = {p.name: lambda index, p=p: p.natural(index[p.name]) for p in self._varied}
+        return {**self.base.predictions(), **values}

@@ -1,11 +1,16 @@
-"""Linear algebra for the small symmetric matrices of a fit."""
+"""Linear algebra for the symmetric matrices of a fit."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+# A larger matrix is factored this many rows at a time, so that most of the work is products.
+_PANEL = 64
 
 
 class Factor(NamedTuple):
@@ -43,30 +48,69 @@ def einsum(subscripts: str, *operands: Array) -> Array:
     return _at_full_precision(partial(jnp.einsum, subscripts), *operands)
 
 
+def _grid(a: Array) -> tuple[Array, Array]:
+    return lax.broadcasted_iota(jnp.int32, a.shape, 0), lax.broadcasted_iota(jnp.int32, a.shape, 1)
+
+
+def diagonal(a: Array) -> Array:
+    """As a strided slice, which XLA fuses. `jnp.diagonal` is a gather, and compiles to three."""
+    return lax.slice(a.ravel(), (0,), (a.size,), (len(a) + 1,))
+
+
+@jax.jit
 def factor(a: Array) -> Factor:
     """Factor a symmetric matrix, replacing each pivot by its size, kept away from zero.
 
     The repair turns an indefinite Hessian into an ascent direction, and carries a singular Gram
-    matrix through, where LAPACK would give NaN. At these sizes the loop is also faster.
+    matrix through, where LAPACK would give NaN. For a small matrix the loop is also faster.
     """
-    size = len(a)
-    diagonal = jnp.abs(jnp.diagonal(a))
-    floor = jnp.where(diagonal > 0, 500 * jnp.finfo(a.dtype).eps * diagonal, 1)
-    i, j = jnp.arange(size)[:, None], jnp.arange(size)[None, :]
+    sizes = jnp.abs(diagonal(a))
+    floor = jnp.where(sizes > 0, 500 * jnp.finfo(a.dtype).eps * sizes, 1)
+    return _by_rows(a, floor) if len(a) <= _PANEL else _by_panels(a, floor)
 
+
+def _by_rows(a: Array, floor: Array) -> Factor:
     def eliminate(k: Array, work: Array) -> Array:
         # Row operations leave D L' above the diagonal, and the inverse of the unit L below.
+        i, j = _grid(work)
         row = lax.dynamic_index_in_dim(work, k, keepdims=False)
-        pivot = jnp.maximum(jnp.abs(row[k]), floor[k])
-        multiple = row[:, None] / pivot
+        multiple = row[:, None] / jnp.maximum(jnp.abs(row[k]), floor[k])
         return jnp.where(i > k, jnp.where(j == k, -multiple, work - multiple * row[None]), work)
 
-    work = lax.fori_loop(0, size - 1, eliminate, a) if size > 1 else a
-    pivots = jnp.diagonal(work)
+    work = lax.fori_loop(np.uint32(0), np.uint32(len(a) - 1), eliminate, a)
+    i, j = _grid(work)
+    pivots = diagonal(work)
     root = jnp.sqrt(jnp.maximum(jnp.abs(pivots), floor))
     lower = jnp.where(i > j, work.T / root[None], jnp.where(i == j, root[None], 0))
     whitener = jnp.where(i > j, work, (i == j).astype(a.dtype)) / root[:, None]
     return Factor(lower, whitener, pivots)
+
+
+def _by_panels(a: Array, floor: Array) -> Factor:
+    size, count = len(a), -(-len(a) // _PANEL)
+    height = -(-size // count)
+    spare = count * height - size
+    a, floor = jnp.pad(a, (0, spare)), jnp.pad(floor, (0, spare), constant_values=1)
+
+    def eliminate(work: Array, first: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+        # Left of the panel, `work` holds the inverse so far. Right of it is what is left of A.
+        rows = lax.dynamic_slice_in_dim(work, first, height)
+        corner = _by_rows(
+            lax.dynamic_slice_in_dim(rows, first, height, 1),
+            lax.dynamic_slice_in_dim(floor, first, height),
+        )
+        rows = matmul(corner.whitener, rows)
+        rows = lax.dynamic_update_slice_in_dim(rows, corner.whitener, first, 1)
+        column = jnp.arange(len(work))[None]
+        beyond = column >= first + height
+        upper = jnp.where(beyond, rows, 0)
+        work = jnp.where((column >= first) & ~beyond, 0, work) - matmul(upper.T, rows)
+        upper = lax.dynamic_update_slice_in_dim(upper, corner.lower.T, first, 1)
+        return work, (upper, jnp.where(beyond, 0, rows), corner.pivots)
+
+    upper, whitener, pivots = lax.scan(eliminate, a, height * jnp.arange(count))[1]
+    upper, whitener = (rows.reshape(a.shape)[:size, :size] for rows in (upper, whitener))
+    return Factor(upper.T, whitener, pivots.ravel()[:size])
 
 
 def restrict(a: Array, free: Array) -> Array:
@@ -82,15 +126,27 @@ class Whitened(NamedTuple):
     """Which columns the earlier ones do not explain. The others are set to zero."""
 
 
-def whiten(columns: Array, weigh: Callable[[Array], Array]) -> Whitened:
-    """Make columns orthonormal in the inner product a' weigh(b), by Cholesky QR done twice."""
-    first = factor(matmul(columns.T, weigh(columns)))
+def whiten(
+    columns: Array, weigh: Callable[[Array], Array], groups: np.ndarray | None = None
+) -> Whitened:
+    """Make columns orthonormal in the inner product a' weigh(b), by Cholesky QR done twice.
+
+    `groups` labels the columns. Each group is whitened as if it stood alone.
+    """
+    groups = np.zeros(columns.shape[1], int) if groups is None else groups
+    together = jnp.equal(groups[:, None], groups[None, :])
+
+    def gram_factor(columns: Array) -> Factor:
+        return factor(jnp.where(together, matmul(columns.T, weigh(columns)), 0))
+
+    first = gram_factor(columns)
     once = matmul(columns, first.whitener.T)
-    second = factor(matmul(once.T, weigh(once)))
-    # A column is collinear if only rounding is left of it, or a millionth of what the first
-    # column (the intercept) leaves. The latter catches sums stored in single precision.
-    left = second.pivots * jnp.diagonal(first.lower) ** 2
-    centred = (first.lower[:, 1:] ** 2).sum(1)
+    second = gram_factor(once)
+    # A column is collinear if only rounding is left of it, or a millionth of what its group's
+    # first column (the intercept) leaves. The latter catches sums stored in single precision.
+    leads = np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
+    left = second.pivots * diagonal(first.lower) ** 2
+    centred = (jnp.where(leads[None], 0, first.lower) ** 2).sum(1)
     independent = (second.pivots > jnp.finfo(once.dtype).eps ** 0.5) & (left > 1e-12 * centred)
     correction = jnp.where(independent[:, None] & independent[None, :], second.whitener, 0)
     return Whitened(matmul(once, correction.T), matmul(correction, first.whitener), independent)

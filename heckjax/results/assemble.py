@@ -34,10 +34,10 @@ def assemble(
     layout, status = Layout(family, sample), Status(int(found.status))
     blank = 1.0 if has_estimate(found.status) else np.nan
     theta = layout.split(np.asarray(found.theta) * blank)
-    index, places = layout.reported()
+    index, places = layout.index, list(layout.reported.values())
     params = pd.Series(np.asarray(solution.reported.values)[places] * blank, index, name="estimate")
     dependence = [p.name for p in family.parameters if p.dependence]
-    facts: dict[str, Any] = {"maxima": pd.DataFrame(columns=["loglik", *dependence, "local"])}
+    facts: dict[str, Any] = {}
 
     if isinstance(found, TwoStepFit):
         facts["raw_rho"] = dict(zip(dependence, found.raw_rho.tolist(), strict=True))
@@ -63,6 +63,8 @@ def assemble(
 
     if isinstance(found, MLFit) and dependence:
         facts["maxima"] = _maxima(layout, found, dependence)
+    else:
+        facts["maxima"] = pd.DataFrame(columns=["loglik", *dependence, "local"])
     if isinstance(found, MLFit) and status in (Status.BOUNDARY, Status.BOUNDARY_HIGHER):
         edge = layout.split(np.asarray(found.boundary_theta))
         ends = {
@@ -110,7 +112,7 @@ def _twostep_influence(
     report = pd.DataFrame(influence.report, columns=pd.MultiIndex.from_tuples(labels))
     for name in (name for name, value in raw_rho.items() if abs(value) > 1):
         report[[("error", name), ("error", name.replace("rho", "sigma"))]] = np.nan
-    return influence._replace(report=report[layout.reported()[0]].to_numpy())
+    return influence._replace(report=report[layout.index].to_numpy())
 
 
 def independence_tests(fit: Fit, independent_loglik: float) -> dict[str, ChiSquared]:
@@ -122,7 +124,7 @@ def independence_tests(fit: Fit, independent_loglik: float) -> dict[str, ChiSqua
     labels = [label for parameter in tested for label in layout.labels[parameter.name]]
     if fit.method == "twostep":
         labels, stem = [("error", name.replace("rho", "lambda")) for _, name in labels], "lambda"
-    at = fit.params.index.get_indexer(labels)
+    at = layout.positions(labels)
     null = (
         " = ".join(
             term if equation == "error" else f"{equation}:{term}" for equation, term in labels

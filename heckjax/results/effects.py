@@ -148,7 +148,7 @@ def marginal_effects(
 
     rows, designs = _defined(fit, equations, frame, data is not None)
     frame, share = frame.iloc[rows], weights[rows] / weights[rows].sum()
-    levels = {v: found for each in regressors.values() for v in known if (found := each.levels(v))}
+    levels = {v: found for each in regressors.values() for v, found in each.levels.items()}
     if at == "means":
         at = {v: share @ frame[v].to_numpy(float) for v in known if v not in levels}
     settings = dict(at) if isinstance(at, Mapping) else {}
@@ -176,7 +176,7 @@ def marginal_effects(
                 found.append(
                     slopes.of(
                         {
-                            e: r.derivatives(name, here, _setting(fit, e))
+                            e: r.derivatives(name, here.assign(**_setting(fit, e)))
                             for e, r in regressors.items()
                         }
                     )

@@ -1,6 +1,7 @@
 """Between the engine's padded vectors and labelled results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,23 @@ from heckjax.models import Family
 from heckjax.models.likelihood import blocks
 from heckjax.results.rowwise import Floats
 
+Label = tuple[str, str]
+
+
+def labelled(labels: Sequence[Label]) -> pd.MultiIndex:
+    """An index of (equation, term). `from_tuples` would take a tenth of a small fit's time."""
+    parts = list(zip(*labels, strict=True))
+    places = [{name: place for place, name in enumerate(sorted(set(part)))} for part in parts]
+    codes = [[place[name] for name in part] for place, part in zip(places, parts, strict=True)]
+    levels = [list(place) for place in places]
+    return pd.MultiIndex(levels, codes, names=["equation", "term"], verify_integrity=False)
+
 
 class Layout:
     def __init__(self, family: Family, sample: Sample) -> None:
         self.family, self.sample = family, sample
         padded = blocks(family, sample.data)
-        self.labels: dict[str, list[tuple[str, str]]] = {
+        self.labels: dict[str, list[Label]] = {
             name: [(name, term) for term in sample.regressors[name].terms]
             if name in sample.regressors
             else [("error", name)]
@@ -34,14 +46,25 @@ class Layout:
     def split(self, theta: Floats) -> dict[str, Floats]:
         return {name: theta[..., place] for name, place in self.places.items()}
 
-    def reported(self) -> tuple[pd.MultiIndex, list[int]]:
-        """The labels of a fit's parameters, and their places in the reported vector."""
-        derived = derived_names(self.family)
-        labels = [label for name in self.shown for label in self.labels[name]]
-        labels += [("error", name) for name in derived]
-        places = [place for name in self.shown for place in self.places[name]]
-        places += range(self.width, self.width + len(derived))
-        return pd.MultiIndex.from_tuples(labels, names=["equation", "term"]), places
+    @cached_property
+    def reported(self) -> dict[Label, int]:
+        """A fit's parameters as they are shown, each with its place in the engine's report."""
+        found = {
+            label: int(place)
+            for name in self.shown
+            for label, place in zip(self.labels[name], self.places[name], strict=True)
+        }
+        derived = enumerate(derived_names(self.family), self.width)
+        return found | {("error", name): place for place, name in derived}
+
+    @property
+    def index(self) -> pd.MultiIndex:
+        return labelled(list(self.reported))
+
+    def positions(self, labels: Iterable[Label]) -> list[int]:
+        """Of some parameters, among those shown."""
+        order = {label: position for position, label in enumerate(self.reported)}
+        return [order[label] for label in labels]
 
     def natural_table(self, thetas: Floats) -> pd.DataFrame:
         """A row for each theta: the error parameters by name, then "equation:term"."""
@@ -59,7 +82,7 @@ class Layout:
         """From the reported covariance. The two-step's rho is known only as lambda over sigma."""
         labels = [label for each in self.labels.values() for label in each]
         jacobian = np.zeros((len(labels), len(cov)))
-        jacobian[np.arange(len(labels)), cov.index.get_indexer(labels)] = 1
+        jacobian[np.arange(len(labels)), self.positions(labels)] = 1
         for parameter in self.family.parameters:
             if (label := ("error", parameter.name)) not in labels:
                 continue
@@ -70,10 +93,8 @@ class Layout:
                 )
                 sigma, rho = np.exp(theta[scale][0]), np.tanh(theta[parameter.name][0])
                 row[:] = 0
-                row[cov.index.get_indexer([("error", covariance), ("error", scale)])] = (
-                    1 / sigma,
-                    -rho / sigma,
-                )
+                both = self.positions([("error", covariance), ("error", scale)])
+                row[both] = 1 / sigma, -rho / sigma
             row /= parameter.slope(theta[parameter.name][0])
         known = np.nan_to_num(cov.to_numpy()) if through_lambda else cov.to_numpy()
         return jacobian @ known @ jacobian.T

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -37,8 +36,7 @@ def profile_table(fit: "Fit", values: ArrayLike | None) -> pd.DataFrame:
     path = np.r_[stones[stones >= 0], stones[stones < 0][::-1]]
     grid = np.pad(path, (0, -len(path) % 128), mode="edge")
     static = (fit.family, plan_for_one(len(fit.sample.data.d)), parameter.name)
-    with runtime.precision():
-        loglik, theta = jax.device_get(runtime.run(solve_profile, static, fit.sample.data, grid))
+    loglik, theta = runtime.compute(solve_profile, static, fit.sample.data, grid)
 
     layout = Layout(fit.family, fit.sample)
     order = np.argsort(path)[np.searchsorted(stones, wanted)]

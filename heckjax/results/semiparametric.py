@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -34,14 +33,9 @@ def fit_semiparametric(
         )
 
     def look(sample: Sample) -> tuple[Any, ...]:
-        static, settings = (
-            (control, plan_for_one(len(sample.data.d))),
-            (np.int64(order), np.float64(bandwidth)),
-        )
-        with runtime.precision():
-            logit, influence, slopes = jax.device_get(
-                runtime.run(two_steps, static, sample.data, *settings)
-            )
+        static = control, plan_for_one(len(sample.data.d))
+        settings = np.int64(order), np.float64(bandwidth)
+        logit, influence, slopes = runtime.compute(two_steps, static, sample.data, *settings)
         collinear = np.r_[slopes.collinear, logit.collinear, False, False]
         return slopes.status, collinear, logit, influence, slopes
 

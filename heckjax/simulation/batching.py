@@ -13,6 +13,7 @@ from heckjax import runtime
 from heckjax.estimation.estimators import Estimate, Estimator
 from heckjax.estimation.problem import Plan
 from heckjax.models.likelihood import Data
+from heckjax.numerics.trees import head, row_of, set_row
 from heckjax.runtime import KEY_IMPL
 
 # A CPU's batch stays in cache, and is long enough to hide the cost of a call. An accelerator's
@@ -62,7 +63,7 @@ def plan_for(rows: int, cpu: bool) -> Plan:
 def plan_for_one(rows: int) -> Plan:
     """For a single fit, where mixed precision repays its longer compilation only at large N."""
     plan = plan_for(rows, runtime.on_cpu())
-    return plan._replace(mixed=plan.mixed and rows > 16_384)
+    return plan._replace(mixed=plan.mixed and rows > 32_768)
 
 
 def batch_size(rows: int, columns: int) -> int:
@@ -80,12 +81,11 @@ def over_batch(one: Callable[[Any], Any], cpu: bool, batch: Any, count: Array) -
         return jax.tree.map(lambda x: x[None], one(jax.tree.map(lambda x: x[0], batch)))
 
     def body(i: Array, results: Any) -> Any:
-        result = item(jax.tree.map(lambda x: x[i], batch))
-        return jax.tree.map(lambda table, row: table.at[i].set(row), results, result)
+        return set_row(results, i, item(row_of(batch, i)))
 
-    shapes = jax.eval_shape(item, jax.tree.map(lambda x: x[0], batch))
+    shapes = item.eval_shape(jax.tree.map(lambda x: x[0], batch))
     blank = jax.tree.map(lambda s: jnp.zeros((size, *s.shape), s.dtype), shapes)
-    return lax.fori_loop(0, count, body, blank)
+    return lax.fori_loop(np.uint32(0), count.astype(np.uint32), body, blank)
 
 
 def estimate_batch(
@@ -125,7 +125,7 @@ def fit_batch(
     def attempt(sharing: Sharing) -> tuple[Estimate, NDArray[np.bool_]]:
         static = (estimator, runtime.on_cpu())
         found = runtime.run(estimate_batch, static, keys, batch, sharing, np.int32(count))
-        return jax.tree.map(lambda x: np.asarray(x)[:count], found)
+        return head(found, count)
 
     estimate, held = attempt(sharing)
     if held.all():

@@ -12,7 +12,7 @@ from jax import Array
 
 from heckjax.checks import bind, check_count, check_number, check_vector
 from heckjax.errors import DataError
-from heckjax.models import Family, Parameter, Treatment, family_for
+from heckjax.models import Family, Parameter, family_for
 from heckjax.numerics.linalg import matmul
 from heckjax.simulation.designs import MOST_ROWS, Design, Draw, heckman_design, term_names
 
@@ -27,31 +27,19 @@ class FamilyDraw:
         family, (for_regressors, for_errors) = self.family, jax.random.split(key)
         betas = {o.name: values[o.name.replace("outcome", "beta")] for o in family.outcomes}
         kx = len(next(iter(betas.values())))
-        columns = jnp.pad(
-            jax.random.normal(for_regressors, (n, max(kx, len(gamma)) - 1)),
-            ((0, 0), (1, 0)),
-            constant_values=1,
-        )
+        normals = jax.random.normal(for_regressors, (n, max(kx, len(gamma)) - 1))
+        columns = jnp.pad(normals, ((0, 0), (1, 0)), constant_values=1)
         X, Z = columns[:, :kx], columns[:, : len(gamma)]
         errors = {p.name: p.link(values[p.name]) for p in family.parameters}
-        index = {name: matmul(X, beta) for name, beta in betas.items()} | {
-            "selection": matmul(Z, gamma)
-        }
-        D, y = family.sample(
-            for_errors, index | {name: jnp.full(n, value) for name, value in errors.items()}
-        )
-        if isinstance(family, Treatment):
-            X, y, betas = (
-                jnp.column_stack([X, D]),
-                y + effect * D,
-                {"outcome": jnp.append(betas["outcome"], effect)},
-            )
-        truth = (
-            betas
-            | {"selection": gamma}
-            | {name: values[name] for name in errors}
-            | dict(family.derived(errors))
-        )
+        index = {name: matmul(X, beta) for name, beta in betas.items()}
+        index["selection"] = matmul(Z, gamma)
+        index |= {name: jnp.full(n, value) for name, value in errors.items()}
+        D, y = family.sample(for_errors, index)
+        if family.selection_is_regressor:
+            X, y = jnp.column_stack([X, D]), y + effect * D
+            betas["outcome"] = jnp.append(betas["outcome"], effect)
+        natural = {name: values[name] for name in errors}
+        truth = {**betas, "selection": gamma, **natural, **family.derived(errors)}
         return Draw(X, Z, D, jnp.where(family.rows_used("y", D), y, jnp.nan), truth)
 
 
@@ -61,9 +49,7 @@ def family_design(
     gamma: Sequence[float] = (0.25, 0.5, -0.5, 1.0),
     **given: Any,
 ) -> Design:
-    """`given` has `beta` (or `beta0` and `beta1`), each error parameter, and a treatment's
-    `effect`.
-    """
+    """`given` has `beta` (or `beta0` and `beta1`), each error parameter, and any `effect`."""
     family = family_for(model)
     values: dict[str, Any] = {
         "model": repr(family),
@@ -76,13 +62,9 @@ def family_design(
     for p in family.parameters:
         usual = p.natural(np.float64(p.start + 0.5 * p.dependence))
         wanted = f"between {p.low:g} and {p.high:g}"
-        values[p.name] = check_number(
-            p.name,
-            given.pop(p.name, round(float(usual), 2)),
-            partial(_inside, p),
-            wanted,
-        )
-    if isinstance(family, Treatment):
+        value = given.pop(p.name, round(float(usual), 2))
+        values[p.name] = check_number(p.name, value, partial(_inside, p), wanted)
+    if family.selection_is_regressor:
         values["effect"] = check_number(
             "effect", given.pop("effect", 1.0), lambda _: True, "a number"
         )
@@ -93,7 +75,7 @@ def family_design(
         raise DataError(f"A design needs {' and '.join(names) or 'an outcome'}, of one length.")
     values["n"] = check_count("n", n, max(*widths, kz) + 3, MOST_ROWS)
     terms: Mapping[str, list[str]] = term_names(widths.pop(), kz)
-    terms["outcome"].extend(["d"] * isinstance(family, Treatment))
+    terms["outcome"].extend(["d"] * family.selection_is_regressor)
     return Design(FamilyDraw(family), values, terms)
 
 
