@@ -195,9 +195,7 @@ def measure(name, layouts):
 
 def main(words):
     print("Seconds, and (peak GB).\n")
-    print(
-        "| feature | largest N | compile | N = 1,000 | a tenth | largest | 200 columns | 500 levels |"
-    )
+    print("| feature | most rows | compile | 1,000 rows | a tenth | most |", " | ".join(BOTH), "|")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"HECKJAX_CACHE": folder, "TMPDIR": folder}

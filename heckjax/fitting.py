@@ -24,12 +24,9 @@ from heckjax.results.assemble import assemble, independence_tests
 from heckjax.results.covariance import choose_vcov
 from heckjax.results.fit import Fit
 from heckjax.results.problems import raise_if_unidentified, without_collinear
-from heckjax.results.rowwise import log_density, rowwise
+from heckjax.results.rowwise import indices_of, log_density, rowwise
 from heckjax.results.semiparametric import fit_semiparametric
-from heckjax.simulation.batching import plan_for_one
-
-# Up to this many rows every maximum is listed. Beyond, the search skips those provably far down.
-_EXHAUSTIVE_ROWS = 50_000
+from heckjax.simulation.batching import is_large, plan_for_one
 
 
 def fit(
@@ -123,10 +120,11 @@ def fit(
 
 def _solver(estimator: ML | TwoStep | OLS) -> Callable[[Sample], tuple[Any, ...]]:
     def look(sample: Sample) -> tuple[Any, ...]:
-        margin = np.inf if len(sample.rows) <= _EXHAUSTIVE_ROWS else NEAR
+        # Every maximum is listed, unless that is slow. Then those provably far down are skipped.
+        margin = NEAR if is_large(sample.data) else np.inf
         walk = isinstance(estimator, ML) and estimator.search == "global"
         search: Any = (np.bool_(walk), np.True_, np.float64(margin))
-        static = (estimator, plan_for_one(len(sample.data.d)))
+        static = (estimator, plan_for_one(sample.data))
         solution = runtime.compute(solve, static, sample.data, Search(*search))
         return solution.fit.status, solution.collinear, solution
 
@@ -138,7 +136,7 @@ def _finer_if_needed(result: Fit) -> Family | None:
     finer, sample = result.family.refined(), result.sample
     if finer is None or result.status in ("boundary", "not_converged"):
         return None
-    index = {name: sample.design(name) @ theta for name, theta in result.theta.items()}
+    index = indices_of(sample.designs(result.theta), result.theta)
     now, then = (
         rowwise(log_density, (f,), index, sample.d, sample.y) for f in (result.family, finer)
     )

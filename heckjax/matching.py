@@ -136,7 +136,7 @@ def match(
 
 
 def _logit(data: Any) -> tuple[Any, Any, LogitFit]:
-    found = runtime.compute(fit_logit, (plan_for_one(len(data.d)),), data)
+    found = runtime.compute(fit_logit, (plan_for_one(data),), data)
     if found.status == Status.NOT_CONVERGED:
         found = found._replace(status=Status.SEPARATION)
     return found.status, found.collinear, found

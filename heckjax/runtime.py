@@ -72,7 +72,7 @@ def run(
     return entry(*arguments)
 
 
-def compute(function: Callable[..., Result], static: tuple[Any, ...], *arguments: Any) -> Result:
+def compute(function: Callable[..., Any], static: tuple[Any, ...], *arguments: Any) -> Any:
     """One call, in float64, from NumPy arrays to NumPy arrays."""
     with precision():
         return jax.device_get(run(function, static, *arguments, alone=True))

@@ -1,6 +1,7 @@
 """An equation's regressors: learned from the estimation rows, and evaluated on any others."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -31,7 +32,7 @@ class Regressors:
     spec: Any
     numeric: Mapping[str, bool]
     terms: tuple[str, ...]
-    probe: tuple[Mapping[str, Any], NDArray[np.float64]] = field(repr=False)
+    probe: tuple[Mapping[str, Any], Mapping[str, float]] = field(repr=False)
     """One estimation row, and the values of all the formula's terms there."""
     levels: Mapping[str, list[Any]]
     """The values of each variable that acts as a factor, the baseline first."""
@@ -39,7 +40,7 @@ class Regressors:
     @cached_property
     def sources(self) -> dict[str, set[str]]:
         """The variables behind each column that was not dropped."""
-        found, kept = {}, set(self.terms)
+        found, kept = dict[str, set[str]](), set(self.terms)
         for row in self.spec.structure:
             names = {use.name for factor in row.term.factors for use in uses_in(factor)}
             found |= dict.fromkeys(filter(kept.__contains__, row.columns), names)
@@ -53,10 +54,26 @@ class Regressors:
         return [j for j, term in enumerate(self.terms) if variable in self.sources[term]]
 
     def only(self, columns: list[int]) -> "Regressors":
-        return replace(self, terms=tuple(self.terms[j] for j in columns))
+        """Some columns, which can be evaluated without the other terms."""
+        terms = tuple(self.terms[j] for j in columns)
+        needed = [row.term for row in self.spec.structure if set(row.columns) & set(terms)]
+        return replace(self, terms=terms, spec=self.spec.subset(needed))
 
     def without(self, terms: list[str]) -> "Regressors":
-        return self.only([j for j, term in enumerate(self.terms) if term not in terms])
+        return replace(self, terms=tuple(term for term in self.terms if term not in terms))
+
+    def at_levels(self, variable: str, levels: list[Any], frame: pd.DataFrame) -> Iterator[Any]:
+        """The columns that involve a factor, with it set to each level in turn.
+
+        Where they involve nothing else, one row stands for all.
+        """
+        if not (involved := self.involving(variable)):
+            return iter(np.empty((len(levels), 1, 0)))
+        part = self.only(involved)
+        if part.variables == {variable}:
+            table = part.matrix(frame.iloc[[0] * len(levels)].assign(**{variable: levels}))
+            return iter(table[:, None])
+        return (part.matrix(frame.assign(**{variable: level})) for level in levels)
 
     def derivatives(self, variable: str, frame: pd.DataFrame) -> dict[int, Any]:
         """Of each column that involves a variable. None stands for one on every row."""
@@ -86,7 +103,7 @@ class Regressors:
         design = np.full((len(frame), len(self.terms)), np.nan, order="F")
         for j, term in enumerate(self.terms):
             design[rows if len(rows) < len(frame) else ..., j] = columns[term]
-        for name, categories in _categories(self.spec).items():
+        for name, categories in _categories(self.spec, factors).items():
             values = pd.Series(factors[name]).iloc[1:]
             unseen = ~values.isin(categories).to_numpy()
             if strict and unseen.any():
@@ -107,12 +124,12 @@ class Regressors:
         )
         matrix, factors = evaluate(self.spec, Table(stacked, pd.RangeIndex(len(subset.index) + 1)))
         columns = dict(zip(self.spec.column_names, matrix, strict=True))
-        found = np.array([values[0] for values in columns.values()], np.float64)
-        for j in np.flatnonzero(~np.isclose(found, expected, rtol=1e-9, atol=1e-12)):
-            raise DataError(
-                f"The term {self.spec.column_names[j]} depends on which rows are present, so it "
-                "cannot be evaluated on others. Use center() or scale(), or add it as a column."
-            )
+        for term, values in columns.items():
+            if not math.isclose(values[0], expected[term], rel_tol=1e-9, abs_tol=1e-12):
+                raise DataError(
+                    f"The term {term} depends on which rows are present, so it cannot be "
+                    "evaluated on others. Use center() or scale(), or add it as a column."
+                )
         return {term: values[1:] for term, values in columns.items()}, factors
 
 
@@ -123,8 +140,8 @@ def _step_for(x: NDArray[np.float64]) -> NDArray[np.float64]:
     return 1e-5 * np.where(x == 0, spread, size)
 
 
-def _categories(spec: Any) -> dict[str, Any]:
-    states = ((name, state) for name, (_, state) in spec.encoder_state.items())
+def _categories(spec: Any, factors: Mapping[str, Any]) -> dict[str, Any]:
+    states = ((name, state) for name, (_, state) in spec.encoder_state.items() if name in factors)
     return {name: state["categories"] for name, state in states if "categories" in state}
 
 
@@ -138,13 +155,14 @@ def learn(expression: Expression, table: Table, rows: Rows) -> tuple[Regressors,
         raise DataError(
             f"'{expression.text}' gives {len(columns):,} columns, not 1 to {MOST_COLUMNS:,}."
         )
-    for name, categories in _categories(spec).items():
+    for name, categories in _categories(spec, factors).items():
         if not pd.Series(factors[name]).isin(categories).all():
             raise DataError(f"{name} is missing, or outside its stated levels, on some rows.")
-    for term, values in zip(spec.column_names, columns, strict=True):
+    named = dict(zip(spec.column_names, columns, strict=True))
+    for term, values in named.items():
         check_finite(values, f"The term {term}", table.index, rows)
     first_row = {name: column.array[:1].copy() for name, column in subset.items()}
-    probe = first_row, np.array([values[0] for values in columns], np.float64)
+    probe = first_row, {term: float(values[0]) for term, values in named.items()}
     levels = {
         name: _levels(column)
         for name, column in subset.items()

@@ -1,6 +1,6 @@
 """The estimation sample: which rows are used, and the arrays that the engine takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,6 +56,9 @@ class Sample:
             return np.ones((len(self.rows), 1))
         pick = np.asarray(self.data.picks[equation])
         return np.asarray(self.data.columns).T[pick[pick >= 0], : len(self.rows)].T
+
+    def designs(self, equations: Iterable[str]) -> dict[str, NDArray[np.float64]]:
+        return {name: self.design(name) for name in equations}
 
     def unpadded(self) -> "Sample":
         real = {name: pick[pick >= 0] for name, pick in self.data.picks.items()}

@@ -12,7 +12,7 @@ from heckjax.frames.sample import Sample
 from heckjax.frames.survey import Grouping, Survey, SurveyColumns
 from heckjax.models import Family
 from heckjax.models.gaussian import Gaussian, suffix
-from heckjax.results.rowwise import Floats, index_scores, rowwise
+from heckjax.results.rowwise import Floats, index_scores, indices_of, rowwise
 
 VCOV_NAMES = {
     "oim": "observed information",
@@ -43,10 +43,8 @@ def choose_vcov(vcov: str | None, method: str, survey: SurveyColumns) -> str:
         valid, design = ["robust"], "with sampling weights or strata"
     else:
         by_method = {"twostep": ["heckman", "robust"], "semiparametric": ["robust"]}
-        valid, design = (
-            by_method.get(method, ["oim", "opg", "robust"]),
-            f"for method={method!r} without cluster=",
-        )
+        valid = by_method.get(method, ["oim", "opg", "robust"])
+        design = f"for method={method!r} without cluster="
     valid += ["bootstrap"] * (len(survey.clusters) < 2 and method != "semiparametric")
     if vcov is not None and vcov not in valid:
         raise ValueError(f"vcov must be {' or '.join(map(repr, valid))} {design}; got {vcov!r}")
@@ -54,9 +52,8 @@ def choose_vcov(vcov: str | None, method: str, survey: SurveyColumns) -> str:
 
 
 def likelihood_scores(family: Family, sample: Sample, theta: Mapping[str, Floats]) -> Scores:
-    designs = {name: sample.design(name) for name in family.equations}
-    index = {name: designs[name] @ theta[name] for name in designs}
-    found = rowwise(index_scores, (family,), index, sample.d, sample.y)
+    designs = sample.designs(family.equations)
+    found = rowwise(index_scores, (family,), indices_of(designs, theta), sample.d, sample.y)
     return [(found[name], designs[name]) for name in designs]
 
 
@@ -65,23 +62,17 @@ def twostep_influence(
     raw_rho: Mapping[str, float],
 ) -> tuple[Influence, list[str]]:  # fmt: skip
     """Both steps' estimating equations, stacked. Also returns the names of the blocks reported."""
-    n, ones = len(sample.rows), np.ones((len(sample.rows), 1))
-    designs = {name: sample.design(name) for name in bases}
-    index = {name: designs[name] @ theta[name] for name in bases}
+    designs, n = sample.designs(bases), len(sample.rows)
+    index = indices_of(designs, theta)
     whitened, units = {name: designs[name] @ bases[name] for name in bases}, dict(bases)
     for end in map(suffix, family.outcomes):
-        lambda_ = np.exp(theta["sigma" + end][0]) * np.tanh(theta["rho" + end][0])
-        sigma = (
-            lambda_ / raw_rho["rho" + end]
-            if abs(raw_rho["rho" + end]) > 1
-            else np.exp(theta["sigma" + end][0])
-        )
+        sigma = np.exp(theta["sigma" + end][0])
+        lambda_ = sigma * np.tanh(theta["rho" + end][0])
+        if abs(raw_rho["rho" + end]) > 1:  # the equations hold at sigma before its truncation
+            sigma = lambda_ / raw_rho["rho" + end]
         for name, value in (("lambda" + end, lambda_), ("sigma" + end, sigma)):
-            index[name], whitened[name], units[name] = (
-                np.full(n, value),
-                sigma * ones,
-                np.array([[sigma]]),
-            )
+            index[name], whitened[name] = np.full(n, value), np.full((n, 1), sigma)
+            units[name] = np.array([[sigma]])
     moments, slopes = rowwise(estimating_equations, (family,), index, sample.d, sample.y)
     names, weights = list(index), sample.survey.weights
     jacobian = np.block(
@@ -91,9 +82,8 @@ def twostep_influence(
     first = dict(zip(names, np.cumsum([0, *(len(units[name]) for name in names)]), strict=False))
     for end in map(suffix, family.outcomes):
         lambda_, sigma = (index[name + end][0] for name in ("lambda", "sigma"))
-        rho = (
-            report[:, first["lambda" + end]] - lambda_ / sigma * report[:, first["sigma" + end]]
-        ) / sigma
+        for_lambda, for_sigma = (report[:, first[name + end]] for name in ("lambda", "sigma"))
+        rho = (for_lambda - lambda_ / sigma * for_sigma) / sigma
         report, names = np.column_stack([report, rho]), [*names, "rho" + end]
     scores = [(moments[name], whitened[name]) for name in index]
     return Influence(scores, -np.linalg.inv(jacobian).T, report), names
@@ -105,9 +95,8 @@ def totals(
     """Each sampling unit's weighted score, and how many units it stands for."""
     if grouping is None or grouping.units is None:
         weights = survey.weights / survey.frequency
-        return np.hstack(
-            [(weights * s)[:, None] * design for s, design in scores]
-        ) @ basis, survey.frequency
+        each = np.hstack([(weights * s)[:, None] * design for s, design in scores])
+        return each @ basis, survey.frequency
     rows, shape = np.arange(len(grouping.units) + 1), (len(grouping.strata), len(grouping.units))
     sums = [
         scipy.sparse.csc_array((survey.weights * s, grouping.units, rows), shape) @ design

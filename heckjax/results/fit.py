@@ -13,20 +13,20 @@ from heckjax.errors import DataError
 from heckjax.estimation.estimators import ML, OLS, TwoStep
 from heckjax.frames.sample import Sample
 from heckjax.models import Family
-from heckjax.results import effects
+from heckjax.results import averages, margins, treatment
 from heckjax.results.bootstrap import Bootstrap, bootstrap
 from heckjax.results.covariance import VCOV_NAMES, Influence, likelihood_scores
 from heckjax.results.diagnostics import Diagnostics, diagnose
 from heckjax.results.hypotheses import ChiSquared
 from heckjax.results.inference import wald_table
-from heckjax.results.layout import Layout
+from heckjax.results.layout import Layout, labelled
 from heckjax.results.profile import profile_interval, profile_table
 from heckjax.results.restrictions import Restriction, wald_test
 from heckjax.results.rowwise import (
     Floats,
-    base_of,
     designs_on,
     equations_behind,
+    indices_of,
     prediction,
     rowwise,
 )
@@ -124,9 +124,9 @@ class Fit(Shown):
         With a `level`, the result is a frame, with standard errors and confidence intervals.
         """
         if level is not None:
-            return effects.prediction_table(self, kind, data, level)
+            return averages.prediction_table(self, kind, data, level)
         labels, designs = designs_on(self.sample, equations_behind(self.family, kind), data)
-        index = {name: design @ self.theta[base_of(name)] for name, design in designs.items()}
+        index = indices_of(designs, self.theta)
         return pd.Series(rowwise(prediction, (self.family, kind), index), labels, name=kind)
 
     def marginal_effects(
@@ -139,17 +139,17 @@ class Fit(Shown):
         estimation rows, or over `data`. `at` first sets some variables, each to a value or to
         several in turn; "means" sets all but the factors to their means.
         """
-        return effects.marginal_effects(self, kind, variables, at, data, level)
+        return margins.marginal_effects(self, kind, variables, at, data, level)
 
     def treatment_effects(self, level: float = 0.95) -> pd.DataFrame:
         """The ATE, ATT and ATU of a switching or a treatment model."""
-        return effects.treatment_effects(self, level)
+        return treatment.treatment_effects(self, level)
 
     def marginal_treatment_effect(
         self, resistance: ArrayLike | None = None, level: float = 0.95
     ) -> pd.DataFrame:
         """The mean effect among those at each quantile of unobserved resistance to treatment."""
-        return effects.marginal_treatment_effect(self, resistance, level)
+        return treatment.marginal_treatment_effect(self, resistance, level)
 
     def wald_test(self, restrictions: str | Sequence[str] | Restriction) -> ChiSquared:
         """Test linear or nonlinear restrictions, such as "outcome.educ / outcome.exper = 2".
@@ -164,28 +164,16 @@ class Fit(Shown):
         return full
 
     def scores(self) -> pd.DataFrame:
-        """Each row's unweighted gradient, with error parameters on their link's scale.
-
-        NaN if dropped.
-        """
+        """Each row's unweighted gradient in `theta`, or NaN if it was dropped."""
         if np.isnan(self.loglik):
             raise DataError(f"A fit by method={self.method!r} has no likelihood, and so no scores.")
         parts = likelihood_scores(self.family, self.sample, self.theta)
-        labels = [
-            label for each in Layout(self.family, self.sample).labels.values() for label in each
-        ]
+        labels = labelled(Layout(self.family, self.sample).of_theta)
         values = self._on_the_frame(np.hstack([score[:, None] * design for score, design in parts]))
-        return pd.DataFrame(
-            values,
-            self.sample.frame.index,
-            pd.MultiIndex.from_tuples(labels, names=self.params.index.names),
-        )
+        return pd.DataFrame(values, self.sample.frame.index, labels)
 
     def residuals(self, kind: str | None = None) -> pd.Series:
-        """The outcome less a prediction, by default its mean given selection.
-
-        NaN where it is unseen.
-        """
+        """The outcome, where it is seen, less a prediction: by default its mean given selection."""
         sample, kind = self.sample, kind or self.family.fitted_kind
         seen = self._on_the_frame(np.where(self.family.rows_used("y", sample.d), sample.y, np.nan))
         d = self._on_the_frame(1.0 * sample.d)
@@ -193,16 +181,11 @@ class Fit(Shown):
             fitted = np.where(d == 1, *(self.predict(kind.format(d=side)) for side in (1, 0)))
         else:
             fitted = self.predict(kind).to_numpy()
-        return pd.Series(
-            (d if kind == "selection_probability" else seen) - fitted,
-            sample.frame.index,
-            name="residual",
-        )
+        actual = d if kind == "selection_probability" else seen
+        return pd.Series(actual - fitted, sample.frame.index, name="residual")
 
     def bootstrap(self, draws: int = 1000, kind: str | None = None, seed: int = 0) -> Bootstrap:
-        """Refit on "pairs", "cluster" or "parametric" resamples; by default, as the design
-        requires.
-        """
+        """Refit on "pairs", "cluster" or "parametric" resamples. The default follows the design."""
         return bootstrap(self, draws, kind, seed)
 
     def diagnostics(self) -> Diagnostics:
@@ -249,13 +232,11 @@ class Fit(Shown):
 
     @property
     def __maketables_coef_table__(self) -> pd.DataFrame:
-        tidy, names = (
-            self.tidy(),
-            {"estimate": "b", "std_error": "se", "statistic": "t", "p_value": "p"},
-        )
+        names = {"estimate": "b", "std_error": "se", "statistic": "t", "p_value": "p"}
         # maketables reads a colon as an interaction.
         terms = [t if e in ("outcome", "error") else f"{t} ({e})" for e, t in self.params.index]
-        return tidy[list(names)].rename(columns=names).set_axis(pd.Index(terms, name="Coefficient"))
+        table = self.tidy()[list(names)].rename(columns=names)
+        return table.set_axis(pd.Index(terms, name="Coefficient"))
 
     def __maketables_stat__(self, key: str) -> Any:
         known = {

@@ -46,6 +46,10 @@ class Layout:
     def split(self, theta: Floats) -> dict[str, Floats]:
         return {name: theta[..., place] for name, place in self.places.items()}
 
+    @property
+    def of_theta(self) -> list[Label]:
+        return [label for each in self.labels.values() for label in each]
+
     @cached_property
     def reported(self) -> dict[Label, int]:
         """A fit's parameters as they are shown, each with its place in the engine's report."""
@@ -80,7 +84,7 @@ class Layout:
         self, theta: Mapping[str, Floats], cov: pd.DataFrame, through_lambda: bool
     ) -> Floats:
         """From the reported covariance. The two-step's rho is known only as lambda over sigma."""
-        labels = [label for each in self.labels.values() for label in each]
+        labels = self.of_theta
         jacobian = np.zeros((len(labels), len(cov)))
         jacobian[np.arange(len(labels)), self.positions(labels)] = 1
         for parameter in self.family.parameters:

@@ -35,7 +35,7 @@ def profile_table(fit: "Fit", values: ArrayLike | None) -> pd.DataFrame:
     )
     path = np.r_[stones[stones >= 0], stones[stones < 0][::-1]]
     grid = np.pad(path, (0, -len(path) % 128), mode="edge")
-    static = (fit.family, plan_for_one(len(fit.sample.data.d)), parameter.name)
+    static = (fit.family, plan_for_one(fit.sample.data), parameter.name)
     loglik, theta = runtime.compute(solve_profile, static, fit.sample.data, grid)
 
     layout = Layout(fit.family, fit.sample)

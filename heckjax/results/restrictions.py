@@ -20,47 +20,52 @@ _FUNCTIONS = {"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "atanh": np.arctanh
 Restriction = Callable[[pd.Series], Any]
 
 
-def _label(params: pd.Series, equation: str | None, term: str) -> tuple[str, str]:
+def _position(labels: pd.Index, equation: str | None, term: str) -> int:
     plain = term.replace(" ", "").replace("^", "**")
-    found = [
-        key
-        for key in params.index
+    found = {
+        key: j
+        for j, key in enumerate(labels)
         if key[1].replace(" ", "") == plain and equation in (None, key[0])
-    ]
+    }
     if len(found) > 1:
         raise DataError(
             f"{term} is in several equations. Write {' or '.join(map('.'.join, found))}."
         )
     if not found:
         name = f"{equation}.{term}" if equation else term
-        raise DataError(
-            f"There is no parameter {name}.{did_you_mean(name, map('.'.join, params.index))}"
-        )
-    return found[0]
+        raise DataError(f"There is no parameter {name}.{did_you_mean(name, map('.'.join, labels))}")
+    return found.popitem()[1]
 
 
-def _value(node: ast.AST, params: pd.Series) -> Any:
+def _value(node: ast.AST, points: pd.DataFrame) -> Any:
+    """An expression's value at each column of `points`, which has a row for each parameter."""
+
+    def row(equation: str | None, term: str) -> Any:
+        return points.iloc[_position(points.index, equation, term)].to_numpy()
+
     match node:
         case ast.Constant(value=int() | float() as number):
-            return np.float64(number)
+            return np.full(points.shape[1], float(number))
         case ast.Name(id=term):
-            return params[_label(params, None, term.removeprefix("_"))]
+            return row(None, term.removeprefix("_"))
         case ast.Attribute(value=ast.Name(id=equation), attr=term):
-            return params[_label(params, equation, term.removeprefix("_"))]
+            return row(equation, term.removeprefix("_"))
         case ast.Subscript(value=ast.Name(id=equation), slice=ast.Constant(value=str(term))):
-            return params[_label(params, equation, term)]
+            return row(equation, term)
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_value(left, params), _value(right, params))
+            return _OPERATORS[type(op)](_value(left, points), _value(right, points))
         case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_value(operand, params))
+            return _OPERATORS[type(op)](_value(operand, points))
         case ast.Call(func=ast.Name(id=name), args=[argument]) if name in _FUNCTIONS:
-            return _FUNCTIONS[name](_value(argument, params))
+            return _FUNCTIONS[name](_value(argument, points))
     raise DataError(
         f"Cannot read {ast.unparse(node)}. For a term like that, write outcome['I(x**2)']."
     )
 
 
-def _parse(text: str) -> Restriction:
+def _differences(text: str, points: pd.DataFrame) -> Any:
+    """Between each side of a restriction and the next."""
+
     def as_python(match: re.Match[str]) -> str:
         return match[1] or {"^": "**", "lambda": "_lambda"}.get(match[0], "==")
 
@@ -72,38 +77,29 @@ def _parse(text: str) -> Restriction:
     sides: list[ast.AST] = [tree, ast.Constant(0)]
     if isinstance(tree, ast.Compare) and all(isinstance(op, ast.Eq) for op in tree.ops):
         sides = [tree.left, *tree.comparators]
-    return lambda params: np.diff([_value(side, params) for side in sides])
+    return np.diff([_value(side, points) for side in sides], axis=0)
 
 
 def wald_test(
     params: pd.Series, cov: pd.DataFrame, restrictions: str | Sequence[str] | Restriction
 ) -> ChiSquared:
+    se = np.sqrt(np.diag(cov))
+    steps = np.diag(1e-4 * np.where(se > 0, se, 1))
+    shifts = np.column_stack([np.zeros(len(se)), steps, -steps])
+    points = pd.DataFrame(params.to_numpy()[:, None] + shifts, params.index)
     if callable(restrictions):
-        functions, null = [restrictions], "the restrictions"
+        null = "the restrictions"
+        values = np.array([np.ravel(restrictions(p)) for _, p in points.items()], float).T
     else:
         texts = [restrictions] if isinstance(restrictions, str) else list(restrictions)
-        functions, null = (
-            list(map(_parse, texts)),
-            ", ".join(t if "=" in t else f"{t} = 0" for t in texts),
-        )
-
-    def values(shift: Any) -> Any:
-        return np.concatenate(
-            [np.ravel(function(params + shift)) for function in functions]
-        ).astype(float)
-
-    se = np.sqrt(np.diag(cov))
-    steps = 1e-4 * np.where(se > 0, se, 1)
-    jacobian = (
-        np.array([(values(e * steps) - values(-e * steps)) / 2 for e in np.eye(len(se))]).T / steps
-    )
+        null = ", ".join(text if "=" in text else f"{text} = 0" for text in texts)
+        values = np.vstack([_differences(text, points) for text in texts])
+    up, down = np.split(values[:, 1:], 2, axis=1)
+    jacobian = (up - down) / (2 * steps.diagonal())
     used = jacobian.any(0)
     if not (used.any() and np.isfinite(jacobian).all() and np.isfinite(se[used]).all()):
         raise DataError(
             f"Cannot test {null}: it is undefined here, or uses a parameter with no standard error."
         )
-    return wald(
-        null,
-        values(0),
-        jacobian[:, used] @ cov.to_numpy()[np.ix_(used, used)] @ jacobian[:, used].T,
-    )
+    jacobian, known = jacobian[:, used], cov.to_numpy()[np.ix_(used, used)]
+    return wald(null, values[:, 0], jacobian @ known @ jacobian.T)

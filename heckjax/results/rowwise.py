@@ -1,6 +1,7 @@
 """A family's row-level functions, applied to NumPy arrays of any length."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -13,9 +14,11 @@ from numpy.typing import NDArray
 from heckjax import runtime
 from heckjax.errors import DataError, did_you_mean
 from heckjax.frames.columns import take
+from heckjax.frames.regressors import Regressors
 from heckjax.frames.sample import Sample
 from heckjax.models import Family, Index
 from heckjax.models.family import by_index
+from heckjax.numerics.trees import head, joined
 from heckjax.runtime import KEY_IMPL
 
 Floats = NDArray[np.float64]
@@ -34,7 +37,7 @@ def rowwise(function: Callable[..., Any], static: tuple[Hashable, ...], *rows: A
 
     with runtime.precision():
         pieces = [piece(first) for first in range(0, max(total, 1), size)]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *pieces)
+    return head(joined(pieces), total)
 
 
 def prediction(family: Family, kind: str, index: Index) -> Array:
@@ -72,12 +75,8 @@ def index_scores(family: Family, index: Index, d: Array, y: Array) -> Index:
     return jax.grad(lambda index: family.logpdf(index, d, y).sum())(index)
 
 
-def equations_behind(family: Family, kind: str) -> list[str]:
-    """The equations that a prediction reads, so that new data need only their variables."""
-    if kind not in (kinds := family.predictions()):
-        raise ValueError(f"kind must be one of {', '.join(kinds)}.{did_you_mean(str(kind), kinds)}")
-    if reason := family.refusal(kind):
-        raise DataError(reason)
+@lru_cache(maxsize=256)
+def _equations_read(family: Family, kind: str) -> tuple[str, ...]:
     read: list[str] = []
 
     class Recorder(dict[str, Array]):
@@ -89,32 +88,51 @@ def equations_behind(family: Family, kind: str) -> list[str]:
         return prediction(family, kind, Recorder(index))
 
     jax.eval_shape(trace, dict.fromkeys(family.equations, np.zeros(1, np.float32)))
-    return list(dict.fromkeys(read))
+    return tuple(dict.fromkeys(read))
+
+
+def equations_behind(family: Family, kind: str) -> tuple[str, ...]:
+    """The equations that a prediction reads, so that new data need only their variables."""
+    if kind not in (kinds := family.predictions()):
+        raise ValueError(f"kind must be one of {', '.join(kinds)}.{did_you_mean(str(kind), kinds)}")
+    if reason := family.refusal(kind):
+        raise DataError(reason)
+    return _equations_read(family, kind)
+
+
+def regressors_behind(sample: Sample, indices: Sequence[str]) -> dict[str, Regressors]:
+    """A constant parameter has none."""
+    known = sample.regressors
+    return {name: known[base_of(name)] for name in indices if base_of(name) in known}
+
+
+def frame_for(sample: Sample, index: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """With the treatment set, for an index such as "outcome|1"."""
+    _, is_set, value = index.partition("|")
+    return frame.assign(**{sample.responses["selection"]: float(value)}) if is_set else frame
 
 
 def designs_on(
     sample: Sample, equations: Sequence[str], data: Any, strict: bool = True
 ) -> tuple[pd.Index, dict[str, Floats]]:
     """The row labels and the designs of `data`, or of all the rows that the fit was given."""
-    regressors = {
-        name: sample.regressors[base_of(name)]
-        for name in equations
-        if base_of(name) in sample.regressors
-    }
-    treatment, frame = sample.responses["selection"], sample.frame
+    regressors, frame = regressors_behind(sample, equations), sample.frame
     if data is not None:
         needed = (
-            v
+            variable
             for name, each in regressors.items()
-            for v in each.expression.variables
-            if v != treatment or "|" not in name
+            for variable in each.expression.variables
+            if variable != sample.responses["selection"] or name == base_of(name)
         )
         frame = take(data, needed)
 
     def design(name: str) -> Floats:
         if name not in regressors:
             return np.ones((len(frame), 1))
-        rows = frame.assign(**{treatment: float(name[-1])}) if "|" in name else frame
-        return regressors[name].matrix(rows, strict and data is not None)
+        return regressors[name].matrix(frame_for(sample, name, frame), strict and data is not None)
 
     return frame.index, {name: design(name) for name in equations}
+
+
+def indices_of(designs: Mapping[str, Floats], theta: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name: design @ theta[base_of(name)] for name, design in designs.items()}

@@ -33,7 +33,7 @@ def fit_semiparametric(
         )
 
     def look(sample: Sample) -> tuple[Any, ...]:
-        static = control, plan_for_one(len(sample.data.d))
+        static = control, plan_for_one(sample.data)
         settings = np.int64(order), np.float64(bandwidth)
         logit, influence, slopes = runtime.compute(two_steps, static, sample.data, *settings)
         collinear = np.r_[slopes.collinear, logit.collinear, False, False]

@@ -52,18 +52,27 @@ def guess_sharing(sample: Arrays, selected_only: bool = False) -> Sharing:
     step = -(-sample.D.shape[1] // 256)
     X, Z, D = (np.asarray(array[:5])[:, ::step] for array in sample[:3])
     ignored = (D == 0)[..., None] & (selected_only | ~np.isfinite(X))
-    equal = (X[..., None] == Z[..., None, :]) | ignored[..., None]
-    return Sharing.of(equal.all(1).mean(0) > 0.5)
+    votes = [
+        ((x[..., None] == Z) | skip[..., None]).all(1).mean(0)
+        for x, skip in zip(np.moveaxis(X, 2, 0), np.moveaxis(ignored, 2, 0), strict=True)
+    ]
+    return Sharing.of(np.array(votes) > 0.5)
 
 
 def plan_for(rows: int, cpu: bool) -> Plan:
     return Plan(block=512, mixed=rows >= 600) if cpu else Plan(block=1 << 16)
 
 
-def plan_for_one(rows: int) -> Plan:
-    """For a single fit, where mixed precision repays its longer compilation only at large N."""
-    plan = plan_for(rows, runtime.on_cpu())
-    return plan._replace(mixed=plan.mixed and rows > 32_768)
+def is_large(data: Data) -> bool:
+    """Whether a fit's arithmetic, which goes as rows times columns squared, outweighs all else."""
+    rows, columns = data.columns.shape
+    return rows > 32_768 or rows * columns**2 > 2e7
+
+
+def plan_for_one(data: Data) -> Plan:
+    """For a single fit, where mixed precision repays its longer compilation only if it is large."""
+    plan = plan_for(len(data.d), runtime.on_cpu())
+    return plan._replace(mixed=plan.mixed and is_large(data))
 
 
 def batch_size(rows: int, columns: int) -> int:
@@ -102,17 +111,12 @@ def estimate_batch(
         if D.dtype != bool:
             weights = jnp.where((D == 0) | (D == 1), 1, jnp.nan).astype(y.dtype)
         data = Data(columns, picks, D != 0, y, weights)
-        differs = jnp.zeros_like(data.d)
-        for j, source in enumerate(picks["outcome"]):
-            differs |= (source < Z.shape[1]) & (
-                X[:, j] != Z[:, jnp.minimum(source, Z.shape[1] - 1)]
-            )
-        family = getattr(estimator, "family", None)
-        needed = family.rows_used("y", data.d) if family else jnp.ones_like(data.d)
+        shared = (sharing.source < Z.shape[1])[None]
+        differs = (shared & (Z[:, jnp.minimum(sharing.source, Z.shape[1] - 1)] != X)).any(1)
+        if family := getattr(estimator, "family", None):
+            differs &= family.rows_used("y", data.d)
         estimate = estimator(jax.random.wrap_key_data(key, impl=KEY_IMPL), data, plan)
-        return estimate._replace(status=jnp.asarray(estimate.status, jnp.int32)), ~(
-            differs & needed
-        ).any()
+        return estimate._replace(status=jnp.asarray(estimate.status, jnp.int32)), ~differs.any()
 
     return over_batch(one, cpu, (keys, batch), count)
 
@@ -122,7 +126,7 @@ def fit_batch(
 ) -> Estimate:
     """Estimate on the first `count` data sets of a batch. The result holds NumPy arrays."""
 
-    def attempt(sharing: Sharing) -> tuple[Estimate, NDArray[np.bool_]]:
+    def attempt(sharing: Sharing) -> tuple[Estimate, Any]:
         static = (estimator, runtime.on_cpu())
         found = runtime.run(estimate_batch, static, keys, batch, sharing, np.int32(count))
         return head(found, count)
