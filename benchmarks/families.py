@@ -57,10 +57,8 @@ def main(names):
     print("| model | fits/s | x baseline | compile, s | converged | coverage: mean, range |")
     print("|---|---|---|---|---|---|")
     for name in names:
-        family, data = (
-            hj.models.family_for(name),
-            hj.simulate(1000, COUNT, model=name, **MODELS[name]),
-        )
+        family = hj.models.family_for(name)
+        data = hj.simulate(1000, COUNT, model=name, **MODELS[name])
         compiling, _, _ = timed(lambda d=data, m=name: hj.fit_many(*(a[:1] for a in d), model=m), 0)
         seconds, _, fits = timed(lambda d=data, m=name: hj.fit_many(*d, model=m), 0)
         bounds = [(p.low, p.high) for p in family.parameters]

@@ -14,7 +14,7 @@ import types
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,11 @@ def folder() -> Path | None:
 def _environment() -> bytes:
     package = Path(__file__).parent
     sources = sorted(path for name in _TRACED_CODE for path in (package / name).glob("*.py"))
-    facts = [
-        *map(version, ("jax", "jaxlib", "optax")),
-        platform.python_version(), platform.node(), os.environ.get("XLA_FLAGS"),
-        np.show_config("dicts")["SIMD Extensions"],
-    ]  # fmt: skip
+    facts = [platform.python_version(), platform.node(), os.environ.get("XLA_FLAGS")]
+    facts.append(str(np.show_config("dicts")["SIMD Extensions"]))
+    for library in ("jax", "jaxlib", "optax", "blackjax", "numpyro"):
+        with suppress(PackageNotFoundError):  # a GPU host may lack the last two
+            facts.append(version(library))
     return hashlib.sha256(repr(facts).encode() + b"".join(map(Path.read_bytes, sources))).digest()
 
 
@@ -112,9 +112,8 @@ def cached(
 
 def _trim(place: Path) -> None:
     total = 0
-    for found, path in sorted(
-        ((p.stat(), p) for p in place.iterdir()), key=lambda f: -f[0].st_mtime
-    ):
+    files = [(path.stat(), path) for path in place.iterdir()]
+    for found, path in sorted(files, key=lambda file: -file[0].st_mtime):
         total += found.st_size
         if total > MOST_BYTES:
             path.unlink(missing_ok=True)

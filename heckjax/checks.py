@@ -31,6 +31,10 @@ def check_count(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
+def check_seed(seed: Any) -> int:
+    return check_count("seed", seed, 0, 2**63)
+
+
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise DataError(

@@ -5,14 +5,14 @@ import gc
 import io
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 import heckjax as hj
 
-_SURVEY = ("weights", "freq_weights", "cluster", "strata", "subpop")
+_SURVEY = ("weights", "freq_weights", "strata", "subpop")
 _OWN = ("run", "file", "decimal", "output", "level", "selection", "outcome", "treatment")
 
 
@@ -60,18 +60,10 @@ def _pairs(texts: Sequence[str] | None) -> dict[str, str]:
 def _model(arguments: argparse.Namespace, options: dict[str, Any]) -> tuple[Any, ...]:
     """The formulas and the data for `fit` and `sample`."""
     options["varying"] = _pairs(arguments.varying)
-    columns = [
-        *options.get("cluster", ()),
-        *(options.get(name) for name in _SURVEY if name != "cluster"),
-    ]
-    data = _read(
-        arguments, [arguments.selection, *arguments.outcome, *options["varying"].values()], columns
-    )
-    return (
-        arguments.selection,
-        arguments.outcome if arguments.outcome[1:] else arguments.outcome[0],
-        data,
-    )
+    columns = [options.get(name) for name in _SURVEY] + options.get("cluster", [])
+    formulas = [arguments.selection, *arguments.outcome, *options["varying"].values()]
+    outcome = arguments.outcome if len(arguments.outcome) > 1 else arguments.outcome[0]
+    return arguments.selection, outcome, _read(arguments, formulas, columns)
 
 
 def _fit(arguments: argparse.Namespace) -> None:
@@ -79,20 +71,16 @@ def _fit(arguments: argparse.Namespace) -> None:
     fit = hj.fit(*_model(arguments, options), **options)
     extras: list[Any] = [fit.diagnostics()] if arguments.diagnostics else []
     for kind in arguments.margins or ():
-        effects = fit.marginal_effects(kind, level=arguments.level).to_string(
-            index=False, float_format="{:.5g}".format
-        )
-        extras.append(f"Average marginal effects on {kind}\n{effects}")
+        effects = fit.marginal_effects(kind, level=arguments.level)
+        table = effects.to_string(index=False, float_format="{:.5g}".format)
+        extras.append(f"Average marginal effects on {kind}\n{table}")
     _finish(arguments, fit, *extras)
 
 
 def _sample(arguments: argparse.Namespace) -> None:
     options = _options(arguments, "prior", "quiet")
-    model = _model(arguments, options)
-    _finish(
-        arguments,
-        hj.sample(*model, priors=_pairs(arguments.prior), progress=not arguments.quiet, **options),
-    )
+    model, priors = _model(arguments, options), _pairs(arguments.prior)
+    _finish(arguments, hj.sample(*model, priors=priors, progress=not arguments.quiet, **options))
 
 
 def _match(arguments: argparse.Namespace) -> None:
@@ -111,122 +99,110 @@ def _study(arguments: argparse.Namespace) -> None:
     print(study.table(arguments.over))
 
 
+def _examples(arguments: argparse.Namespace) -> None:
+    print(*hj.write_examples(arguments.folder), sep="\n")
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"heckjax: error: {message}. See {self.prog} --help.\n")
 
 
-def _on_a_file(commands: Any, run: Any, description: str) -> Any:
-    parser = commands.add_parser(run.__name__.strip("_"), help=description, description=description)
-    parser.set_defaults(run=run)
-    add = parser.add_argument
+Add = Callable[..., Any]
+
+
+def _file_options(add: Add) -> None:
     add("file", metavar="FILE", help="CSV, TSV, xlsx, Parquet or Stata .dta")
-    add(
-        "--decimal",
-        choices=[".", ","],
-        metavar="MARK",
-        help="'.' or ',', where a file leaves it in doubt",
-    )
-    add(
-        "--output",
-        action="append",
-        metavar="FILE",
-        help="write a table: .csv, .tex, .md, .html or .txt",
-    )
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if a file is unclear")
+    add("--output", action="append", metavar="FILE", help="write .csv, .tex, .md, .html or .txt")
     add("--level", type=float, default=0.95, help="of the intervals (0.95)")
     add("--seed", type=int, help="for random draws (0)")
-    if run is not _match:
-        add("--selection", required=True, metavar="FORMULA", help="such as 'works ~ age + kids'")
-        add(
-            "--outcome",
-            required=True,
-            action="append",
-            metavar="FORMULA",
-            help="twice for two regimes",
-        )
-        add(
-            "--model",
-            help="heckman (the default), heckprobit, switching, treatment, student_t, ...",
-        )
-        add("--varying", action="append", metavar="NAME=FORMULA", help="such as 'sigma=~ age'")
-        add("--freq-weights", metavar="COLUMN")
-    return add
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="heckjax", description=hj.__doc__)
-    parser.add_argument("--version", action="version", version=hj.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def _model_options(add: Add) -> None:
+    _file_options(add)
+    add("--selection", required=True, metavar="FORMULA", help="such as 'works ~ age + kids'")
+    add("--outcome", required=True, action="append", metavar="FORMULA", help="one for each regime")
+    add("--model", help="heckman (the default), heckprobit, switching, treatment, student_t, ...")
+    add("--varying", action="append", metavar="NAME=FORMULA", help="such as 'sigma=~ age'")
+    add("--freq-weights", metavar="COLUMN", help="how many times each row occurs")
 
-    add = _on_a_file(commands, _fit, "fit a selection model")
+
+def _fit_options(add: Add) -> None:
+    _model_options(add)
     add("--method", help="ml (the default), twostep, semiparametric, ols or probit")
     add("--search", help="global (the default) or local")
     add("--vcov", help="oim, opg, robust, cluster, heckman or bootstrap")
+    add("--weights", metavar="COLUMN", help="sampling weights")
     add("--cluster", action="append", metavar="COLUMN", help="twice for two-way clusters")
-    for name in ("--weights", "--strata", "--subpop"):
-        add(name, metavar="COLUMN")
-    add(
-        "--population-share",
-        type=float,
-        metavar="P",
-        help="of the selected, in a choice-based sample",
-    )
+    add("--strata", metavar="COLUMN")
+    add("--subpop", metavar="COLUMN", help="0/1: the rows to fit")
+    add("--population-share", type=float, metavar="P", help="selected, for a choice-based sample")
     add("--control", help="for semiparametric: series (the default) or pairwise")
-    add(
-        "--margins",
-        action="append",
-        metavar="KIND",
-        help="print marginal effects on this prediction",
-    )
+    add("--margins", action="append", metavar="KIND", help="print effects on this prediction")
     add("--diagnostics", action="store_true", help="print tests of exclusion and normality")
 
-    add = _on_a_file(commands, _sample, "draw from a selection model's posterior")
+
+def _sample_options(add: Add) -> None:
+    _model_options(add)
     add("--prior", action="append", metavar="NAME=PRIOR", help="such as 'rho=Normal(0, 0.25)'")
-    add("--chains", type=int)
-    add("--draws", type=int)
+    add("--chains", type=int, metavar="N", help="(4)")
+    add("--draws", type=int, metavar="N", help="of each chain (1000)")
     add("--quiet", action="store_true", help="show no progress bar")
 
-    add = _on_a_file(commands, _match, "estimate a treatment effect by matching")
-    add(
-        "--treatment",
-        "--selection",
-        required=True,
-        metavar="FORMULA",
-        help="such as 'treated ~ age + educ'",
-    )
+
+def _match_options(add: Add) -> None:
+    _file_options(add)
+    add("--treatment", "--selection", required=True, metavar="FORMULA", help="such as 'd ~ age'")
     add("--outcome", required=True, metavar="COLUMN")
     add("--estimand", help="att (the default), atc or ate")
     add("--method", help="nearest (the default), radius, kernel or local_linear")
-    add(
-        "--no-replace",
-        dest="replace",
-        action="store_false",
-        help="match greedily, without replacement",
-    )
+    add("--no-replace", dest="replace", action="store_false", help="match greedily")
     add("--bias-adjust", metavar="TERMS", help="such as 'age + educ'")
     add("--baseline", metavar="COLUMN", help="the earlier outcome, for difference-in-differences")
     add("--score", metavar="COLUMN", help="match on this, in place of the logit")
     add("--trim", help="'common', or the least probability to keep")
     add("--scale", help="log_odds (the default) or probability")
     add("--sampling", help="random (the default) or choice_based")
-    for name in ("--caliper", "--bandwidth", "--population-share"):
-        add(name, type=float)
+    for name in ("--caliper", "--bandwidth"):
+        add(name, type=float, metavar="SD", help="in standard deviations of the score")
+    add("--population-share", type=float, metavar="P", help="treated, for a choice-based sample")
     for name in ("--neighbors", "--variance-neighbors", "--bootstrap"):
         add(name, type=int, metavar="N")
     for name in ("--score-known", "--sample-variance"):
         add(name, action="store_true")
 
-    study = commands.add_parser("study", help="run or resume a Monte Carlo study")
-    study.set_defaults(run=_study)
-    add = study.add_argument
-    add("config", metavar="CONFIG", help="a TOML file")
+
+def _study_options(add: Add) -> None:
+    add("config", metavar="CONFIG", help="a TOML file; `heckjax examples` writes some")
     add("--out", required=True, metavar="DIR", help="the study's folder")
     add("--replications", type=int, metavar="N", help="override the config's count")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler")
-    add(
-        "--over", choices=["all", "converged"], default="all", help="which fits the tables are over"
-    )
+    add("--over", choices=["all", "converged"], default="all", help="which fits to summarise")
     add("--quiet", action="store_true", help="show no progress bar")
+
+
+def _examples_options(add: Add) -> None:
+    add("folder", nargs="?", default="examples", metavar="DIR", help="(examples)")
+
+
+_COMMANDS = {
+    "fit": (_fit, _fit_options, "fit a selection model"),
+    "sample": (_sample, _sample_options, "draw from a selection model's posterior"),
+    "match": (_match, _match_options, "estimate a treatment effect by matching"),
+    "study": (_study, _study_options, "run or resume a Monte Carlo study"),
+    "examples": (_examples, _examples_options, "write out the example configs and data"),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="heckjax", description=hj.__doc__)
+    parser.add_argument("--version", action="version", version=hj.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (run, add_options, description) in _COMMANDS.items():
+        command = commands.add_parser(name, help=description, description=description)
+        command.set_defaults(run=run)
+        add_options(command.add_argument)
     return parser
 
 
@@ -243,10 +219,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             arguments.run(arguments)
         except (ValueError, OSError, ModuleNotFoundError, MemoryError) as error:
-            print(
-                f"heckjax: error: {' '.join(str(error).split()) or 'out of memory'}",
-                file=sys.stderr,
-            )
+            message = " ".join(str(error).split()) or "out of memory"
+            print(f"heckjax: error: {message}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             kept = " Finished chunks are kept; run it again to resume." * (arguments.run is _study)

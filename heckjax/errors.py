@@ -43,6 +43,5 @@ def require(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"This needs {module}. Install heckjax with its '{extra}' extra: "
-            f'pip install ".[{extra}]" in the checkout.'
+            f"This needs {module}, from the '{extra}' extra: pip install \"heckjax[{extra}]\""
         ) from error

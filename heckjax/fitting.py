@@ -82,17 +82,15 @@ def fit(
         weights, freq_weights, cluster, strata, subpop, check_share(population_share)
     )
     vcov = choose_vcov(vcov, method, survey)
-    formulas = formulas_for(family, selection, outcome) | dict(varying or {})
+    formulas = formulas_for(family, selection, outcome, varying)
     if method == "semiparametric":
         if family != Heckman() or search != "global" or optimizer is not None:
             raise ValueError("model, search and optimizer do not apply to method='semiparametric'")
         settings = control_options(**control)
         return fit_semiparametric(prepare(family, formulas, data, survey), vcov, *settings)
     for name in control:
-        raise TypeError(
-            f"fit() with method={method!r} takes no "
-            f"{name!r}.{did_you_mean(name, signature(fit).parameters)}"
-        )
+        hint = did_you_mean(name, signature(fit).parameters)
+        raise TypeError(f"fit() with method={method!r} takes no {name!r}.{hint}")
 
     estimator = estimator_for(method, family, search, optimizer)
     names = {"selection", *estimator.family.equations}

@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from heckjax import runtime
 from heckjax.errors import DataError
-from heckjax.estimation.estimators import Estimate, Named, estimator_for
+from heckjax.estimation.estimators import Estimate, estimator_for
 from heckjax.estimation.status import status_names
 from heckjax.models import Family, family_for
-from heckjax.simulation.batching import Arrays, batch_size, fit_batch, guess_sharing
+from heckjax.simulation.batching import Arrays, batch_size, fit_batch, guess_sharing, in_batches
 
 
 @dataclass(frozen=True)
@@ -56,33 +55,32 @@ def fit_many(
     size, sharing = batch_size(rows, kx + kz), guess_sharing(arrays, 0 not in family.regimes("y"))
     keys = np.zeros((size, 2), np.uint32)
 
-    def fit_from(first: int) -> Estimate:
+    def fit_from(first: int, count: int) -> Estimate:
         X, Z, D, y = (array[first : first + size] for array in arrays)
         with np.errstate(over="ignore"):
             X, Z, y = (array.astype(dtype, copy=False) for array in (X, Z, y))
         batch = Arrays(X, Z, D if D.dtype == bool else D.astype(dtype, copy=False), y)
-        if len(y) < size:
-            batch = Arrays(*(np.resize(array, (size, *array.shape[1:])) for array in batch))
-        return fit_batch(estimator, keys, batch, sharing, len(y))._replace(lower=None, upper=None)
+        if count < size:
+            batch = Arrays(*(_with_room(array, size) for array in batch))
+        return fit_batch(estimator, keys, batch, sharing, count)._replace(lower=None, upper=None)
 
-    parts = list(runtime.in_parallel(fit_from, range(0, total, size), dtype))
-    found: Estimate = jax.tree.map(lambda *part: np.concatenate(part), *parts)
-
-    def table(named: Named) -> NDArray[np.floating]:
-        widths = (
-            dict.fromkeys(family.equations, 1)
-            | {o.name: kx for o in family.outcomes}
-            | {"selection": kz}
-        )
-        return np.column_stack(
-            [named.get(name, np.full((total, k), np.nan, dtype)) for name, k in widths.items()]
-        )
-
+    found: Estimate = in_batches(fit_from, total, size, dtype)
+    widths = dict.fromkeys(family.equations, 1) | {o.name: kx for o in family.outcomes}
+    blank = {n: np.full((total, k), np.nan, dtype) for n, k in (widths | {"selection": kz}).items()}
+    params, se = (
+        np.column_stack([named.get(name, blank[name]) for name in blank])
+        for named in (found.params, found.se)
+    )
     diagnostics: dict[str, Any] = dict(found.diagnostics or {})
     loglik = diagnostics.pop("loglik", np.full(total, np.nan, dtype))
-    return Fits(
-        table(found.params), table(found.se), loglik, status_names(found.status), diagnostics
-    )
+    return Fits(params, se, loglik, status_names(found.status), diagnostics)
+
+
+def _with_room(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """A short batch has a full one's shape, so that it runs the same program."""
+    full = np.zeros((size, *array.shape[1:]), array.dtype)
+    full[: len(array)] = array
+    return full
 
 
 def _checked(*given: ArrayLike) -> Arrays:

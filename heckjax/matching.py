@@ -12,13 +12,8 @@ from heckjax import runtime
 from heckjax.causal import matching
 from heckjax.causal.estimators import LogitFit, fit_logit
 from heckjax.causal.settings import NEEDS_SHARE, is_choice_based, matching_options
-from heckjax.causal.variances import (
-    FirstStep,
-    estimated_score_factor,
-    known_score_variance,
-    share_variance,
-)
-from heckjax.checks import check_choice, check_count, check_number
+from heckjax.causal.variances import FirstStep, bootstrap_variance, neighbour_variance
+from heckjax.checks import check_choice, check_number, check_seed
 from heckjax.errors import DataError
 from heckjax.estimation.status import Status
 from heckjax.frames.treatment import Units, read_units
@@ -83,9 +78,20 @@ def match(
     """
     score_known = score_known or score is not None
     options, draws = matching_options(
-        estimand, method, neighbors, replace, caliper, bandwidth, trim == "common", sampling,
-        population_share, score_known, variance_neighbors, sample_variance, bootstrap,
-    )  # fmt: skip
+        estimand=estimand,
+        method=method,
+        neighbors=neighbors,
+        replace=replace,
+        caliper=caliper,
+        bandwidth=bandwidth,
+        common_support=trim == "common",
+        sampling=sampling,
+        population_share=population_share,
+        score_known=score_known,
+        variance_neighbors=variance_neighbors,
+        sample_variance=sample_variance,
+        bootstrap=bootstrap,
+    )
     least = None
     if trim is not None and trim != "common":
         least = check_number("trim", trim, lambda a: 0 < a < 0.5, "'common', or between 0 and 0.5")
@@ -101,38 +107,31 @@ def match(
     units = read_units(treatment, outcome, data, bias_adjust, baseline, score)
     first, notes = None, list[str]()
     if score is None:
-        sample, notes, (_, _, logit) = without_collinear(
-            Logit(), units.sample, lambda s: _logit(s.data)
-        )
-        raise_if_unidentified(Status(int(logit.status)), Logit(), sample, logit.drift)
-        units = replaced(units, sample=sample)
-        design = sample.design("selection")
-        k = design.shape[1]
-        units = replaced(units, score=design @ logit.gamma[:k])
-        first = FirstStep(design, sample.d - expit(units.score), logit.root[:k])
+        units, first, notes = _with_log_odds(units)
     _check_groups(units, options)
-    estimate = partial(
-        _estimate,
-        units,
-        first,
-        scale,
-        least,
-        score_known,
-        draws,
-        check_count("seed", seed, 0, 2**63),
-    )
+    estimated = None if score_known else first
+    estimate = partial(_estimate, units, estimated, scale, least, draws, check_seed(seed))
     return Match(
         units,
         options,
         *estimate(options),
-        choice_based,
-        scale if first else None,
-        least,
-        score_known,
-        draws,
-        tuple(notes),
-        estimate,
+        choice_based=choice_based,
+        scale=scale if first else None,
+        trim=least,
+        score_known=score_known,
+        draws=draws,
+        notes=tuple(notes),
+        _again=estimate,
     )
+
+
+def _with_log_odds(units: Units) -> tuple[Units, FirstStep, list[str]]:
+    sample, notes, (*_, logit) = without_collinear(Logit(), units.sample, lambda s: _logit(s.data))
+    raise_if_unidentified(Status(int(logit.status)), Logit(), sample, logit.drift)
+    design = sample.design("selection")
+    score = design @ logit.gamma[: design.shape[1]]
+    first = FirstStep(design, sample.d - expit(score), logit.root[: design.shape[1]])
+    return replaced(units, sample=sample, score=score), first, notes
 
 
 def _logit(data: Any) -> tuple[Any, Any, LogitFit]:
@@ -143,10 +142,8 @@ def _logit(data: Any) -> tuple[Any, Any, LogitFit]:
 
 
 def _check_groups(units: Units, options: matching.Options) -> None:
-    names, groups = (
-        ("controls", "treated"),
-        [units.score[units.sample.d == side] for side in (False, True)],
-    )
+    names = ("controls", "treated")
+    groups = [units.score[units.sample.d == side] for side in (False, True)]
     for side in matching.ESTIMANDS[options.estimand]:
         if options.neighbors > len(groups[1 - side]):
             raise DataError(
@@ -163,24 +160,29 @@ def _check_groups(units: Units, options: matching.Options) -> None:
 
 
 def _estimate(
-    units: Units, first: FirstStep | None, scale: str, least: float | None, score_known: bool,
-    draws: int, seed: int, options: matching.Options,
-) -> tuple[matching.Matched, Floats, float, int]:  # fmt: skip
-    """The matches, the score they are on, the standard error, and the bootstrap's failures."""
+    units: Units,
+    first: FirstStep | None,
+    scale: str,
+    least: float | None,
+    draws: int,
+    seed: int,
+    options: matching.Options,
+) -> tuple[matching.Matched, Floats, float, int]:
+    """The matches, the score they are on, the standard error, and the bootstrap's failures.
+
+    Without `first`, the score is taken as known.
+    """
     d, shift = units.sample.d, 0.0
-    if options.population_share is not None:
-        shift = np.log(
-            options.population_share / (1 - options.population_share) * (~d).sum() / d.sum()
-        )
+    if share := options.population_share:
+        shift = np.log(share / (1 - share) * (~d).sum() / d.sum())
 
     def run(log_odds: Floats, rows: Any, weigh_pool: bool) -> tuple[matching.Matched, Floats]:
         probability = expit(log_odds + shift) if least or scale == "probability" else log_odds
         eligible = None if least is None else (probability >= least) & (probability <= 1 - least)
         score = probability if scale == "probability" else log_odds
         adjust = None if units.adjust is None else units.adjust[rows]
-        return matching.match(
-            options, score, d[rows], units.y[rows], adjust, eligible, weigh_pool
-        ), score
+        found = matching.match(options, score, d[rows], units.y[rows], adjust, eligible, weigh_pool)
+        return found, score
 
     matched, score = run(units.score, ..., True)
     for each in matched.directions:
@@ -190,9 +192,7 @@ def _estimate(
                 f"There is no overlap: no {who} has a match within the caliper, bandwidth or trim."
             )
     if not options.smooths:
-        variance = known_score_variance(options, matched, units.y if score_known else None)
-        if first is not None and not score_known:
-            variance *= estimated_score_factor(options, matched, first)
+        variance = neighbour_variance(options, matched, units.y, first)
         return matched, score, float(np.sqrt(max(variance, 0))), 0
 
     # In order of score, and then of outcome, so that the draws do not depend on row order.
@@ -205,7 +205,7 @@ def _estimate(
             [group[np.sort(generator.integers(len(group), size=len(group)))] for group in groups]
         )
         log_odds = units.score[rows]
-        if first is not None and not score_known:
+        if first is not None:
             counts: Any = np.bincount(rows, minlength=len(units.sample.data.d)).astype(float)
             status, _, logit = _logit(units.sample.data._replace(weights=counts))
             if status != Status.CONVERGED:
@@ -219,5 +219,5 @@ def _estimate(
         raise DataError(
             f"The logit failed in {failed} of {draws} bootstrap samples. Merge its rare categories."
         )
-    variance = np.nanvar(estimates, ddof=1) + share_variance(options, matched)
+    variance = bootstrap_variance(options, matched, estimates)
     return matched, score, float(np.sqrt(variance)), failed

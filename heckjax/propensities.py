@@ -52,10 +52,8 @@ def propensity(
             "weights" applies Manski and Lerman's, and is the only choice for a probit.
         options: `weights`, `freq_weights`, `cluster`, `vcov` and the like, as in `fit`.
     """
-    logit, share = (
-        check_choice("link", link, ["logit", "probit"]) == "logit",
-        check_share(population_share),
-    )
+    logit = check_choice("link", link, ["logit", "probit"]) == "logit"
+    share = check_share(population_share)
     family: Family = Logit() if logit else Probit()
     if not is_choice_based(sampling, share) or share is None:
         if correction is not None:
@@ -86,11 +84,9 @@ def propensity(
         )
         return replace(found, family=_UnscaledLogit(), notes=(note, *found.notes))
 
-    treated, controls, at = (
-        found.n_selected,
-        found.nobs - found.n_selected,
-        found.params.index.get_loc(("selection", "Intercept")),
-    )
+    treated = found.n_selected
+    controls = found.nobs - found.n_selected
+    at = found.params.index.get_loc(("selection", "Intercept"))
     shift = np.log(treated / controls * (1 - share) / share)
     params, cov = found.params.copy(), found.cov.copy()
     params.iloc[at] -= shift

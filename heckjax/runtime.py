@@ -30,6 +30,11 @@ _CPU_OPTIONS: dict[bool, dict[str, Any]] = {
 _COMPILING = Lock()
 
 
+def as_key(data: Any) -> jax.Array:
+    """Keys cross into compiled code as raw data, which does not depend on JAX's default kind."""
+    return jax.random.wrap_key_data(data, impl=KEY_IMPL)
+
+
 def float_type(dtype: DTypeLike) -> np.dtype[Any]:
     if dtype is None or dtype not in ("float64", "float32", np.float64, np.float32):
         raise ValueError(f"dtype must be 'float64' or 'float32'; got {dtype!r}")
@@ -94,9 +99,14 @@ class _Entry:
 
 @lru_cache(maxsize=256)
 def _entry(
-    function: Callable[..., Any], static: tuple[Any, ...], tree: Any, shapes: Any,
-    device: Any, x64: bool, alone: bool,
-) -> _Entry:  # fmt: skip
+    function: Callable[..., Any],
+    static: tuple[Any, ...],
+    tree: Any,
+    shapes: Any,
+    device: Any,
+    x64: bool,
+    alone: bool,
+) -> _Entry:
     def compile_() -> Any:
         arguments = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*s) for s in shapes])
         lowered = jax.jit(partial(function, *static)).lower(*arguments)

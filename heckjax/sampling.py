@@ -6,30 +6,29 @@ from dataclasses import replace
 from threading import Event, Lock
 from typing import Any
 
-import blackjax
 import jax
 import numpy as np
-import numpyro
 from tqdm.auto import tqdm
 
 from heckjax import runtime
 from heckjax.bayes import nuts, programs
 from heckjax.bayes.diagnostics import diagnose
 from heckjax.bayes.priors import resolve
-from heckjax.checks import check_count
+from heckjax.checks import check_count, check_seed
 from heckjax.errors import ConvergenceWarning, DataError
 from heckjax.frames.sample import Sample, formulas_for, prepare
 from heckjax.frames.survey import SurveyColumns
 from heckjax.models import Family, family_for
+from heckjax.numerics.trees import head, joined
 from heckjax.results.layout import Layout
 from heckjax.results.posterior import Posterior, describe_priors
+from heckjax.results.predictive import MOST_VALUES
 from heckjax.results.problems import without_collinear
 from heckjax.simulation.batching import plan_for
 from heckjax.simulation.drawing import cell_key
 
 # If draws diverge, sampling starts again with the full warm-up and ever smaller steps.
 _ATTEMPTS = ((nuts.BRIEF, 0.95), (nuts.BRIEF + 1, 0.95), (nuts.BRIEF + 1, 0.995))
-_MOST_VALUES = 250_000_000
 
 
 def sample(
@@ -64,21 +63,16 @@ def sample(
     """
     family = family_for(model, varying)
     chains, draws = check_count("chains", chains, 1, 1024), check_count("draws", draws, 8, 10**7)
-    check_count("seed", seed, 0, 2**63)
+    check_seed(seed)
     survey = SurveyColumns(freq_weights=freq_weights)
-    prepared = prepare(
-        family, formulas_for(family, selection, outcome) | dict(varying or {}), data, survey
-    )
-    if (count := chains * draws * len(Layout(family, prepared).real)) > _MOST_VALUES:
-        raise DataError(f"That is {count:,} values to keep, and the limit is {_MOST_VALUES:,}.")
+    prepared = prepare(family, formulas_for(family, selection, outcome, varying), data, survey)
+    if (count := chains * draws * len(Layout(family, prepared).real)) > MOST_VALUES:
+        raise DataError(f"That is {count:,} values to keep, and the limit is {MOST_VALUES:,}.")
 
     def look(sample: Sample) -> tuple[Any, ...]:
         terms = {name: regressors.terms for name, regressors in sample.regressors.items()}
         static, numbers, given = resolve(family, terms, priors)
-        versions = (blackjax.__version__, numpyro.__version__)
-        compiled = programs.Model(
-            family, static, plan_for(len(sample.rows), runtime.on_cpu()), versions
-        )
+        compiled = programs.Model(family, static, plan_for(len(sample.rows), runtime.on_cpu()))
         arguments = jax.device_put((numbers, sample.data))
         found = runtime.run(programs.survey, (compiled,), *arguments)
         return found.status, found.collinear, compiled, arguments, found, given
@@ -101,19 +95,19 @@ def sample(
                 if not blocks.diverging.any():
                     break
         layout = Layout(family, prepared)
-        index, places = layout.index, list(layout.reported.values())
-        diagnostics = jax.device_get(runtime.run(diagnose, (), values[..., places]))
+        values = values[..., list(layout.reported.values())]
+        diagnostics = jax.device_get(runtime.run(diagnose, (), values))
         described = describe_priors(layout, given, *map(float, found.moments))
     result = Posterior(
-        family,
-        prepared,
-        index,
-        values[..., places],
-        blocks,
-        last,
-        diagnostics,
-        described,
-        tuple(notes),
+        family=family,
+        sample=prepared,
+        labels=layout.index,
+        values=values,
+        iterations=blocks,
+        chains=last,
+        diagnostics=diagnostics,
+        priors=described,
+        notes=tuple(notes),
     )
     for problem in result.problems():
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
@@ -121,9 +115,14 @@ def sample(
 
 
 def _run_chains(
-    model: programs.Model, arguments: tuple[Any, ...], keys: list[Any], draws: int, stage: int,
-    target: float, bar: Any,
-) -> tuple[nuts.Chain, nuts.Block, Any]:  # fmt: skip
+    model: programs.Model,
+    arguments: tuple[Any, ...],
+    keys: list[Any],
+    draws: int,
+    stage: int,
+    target: float,
+    bar: Any,
+) -> tuple[nuts.Chain, nuts.Block, Any]:
     counting, stopped = Lock(), Event()
 
     def run(key: Any) -> Any:
@@ -133,19 +132,17 @@ def _run_chains(
         chain, kept = nuts.Chain(*unstarted), []
         fresh, left = True, draws
         while left and not stopped.is_set():
-            sampling, settings = (
-                chain.stage == nuts.SAMPLING,
-                (np.bool_(fresh), np.int32(left), np.float64(target)),
-            )
+            sampling = chain.stage == nuts.SAMPLING
+            settings = (np.bool_(fresh), np.int32(left), np.float64(target))
             chain, *found = jax.device_get(
                 runtime.run(programs.advance, (model,), *here, chain, *settings)
             )
             fresh, count = False, min(left, nuts.BLOCK) * int(sampling)
-            kept.append(jax.tree.map(lambda x, count=count: x[:count], found))
+            kept.append(head(found, count))
             left -= count
             with counting:
                 bar.update(count)
-        return chain, *jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
+        return chain, *joined(kept)
 
     return jax.tree.map(
         lambda *each: np.stack(each), *runtime.in_parallel(run, keys, on_exit=stopped.set)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from heckjax import runtime
-from heckjax.checks import check_count
+from heckjax.checks import check_count, check_seed
 from heckjax.errors import DataError
 from heckjax.models import family_for
 from heckjax.simulation.batching import batch_size
@@ -45,10 +45,9 @@ class Simulated:
 def as_frame(terms: Mapping[str, Sequence[str]], X: Any, Z: Any, D: Any, y: Any) -> "pd.DataFrame":
     import pandas as pd  # the array interface does without it
 
-    columns = {"d": D, "y": y}
-    columns |= zip(terms["outcome"], X.T, strict=True)
-    columns |= zip(terms["selection"], Z.T, strict=True)
-    columns["d"] = np.asarray(D, int)
+    columns = {"d": np.asarray(D, int), "y": y}
+    for names, design in ((terms["outcome"], X), (terms["selection"], Z)):
+        columns |= {name: x for name, x in zip(names, design.T, strict=True) if name != "d"}
     return pd.DataFrame(columns).drop(columns="Intercept", errors="ignore")
 
 
@@ -58,8 +57,8 @@ def simulate(
     """Draw `datasets` data sets of `n` rows each.
 
     `design` takes beta, gamma, sigma, rho, share, exclusion, correlation, regressors and errors,
-    or another family as `model`;
-    see docs/simulation.md. Data set i depends on the seed, the design and i alone.
+    or another family as `model`; see docs/simulation.md. Data set i depends on the seed, the
+    design and i alone.
     """
     chosen, dtype = design_for(n=n, **design), runtime.float_type(dtype)
     values, datasets = chosen.values, check_count("datasets", datasets, 1, 2**32 - 1)
@@ -70,7 +69,7 @@ def simulate(
             f"These data sets would take {needed / 2**30:,.0f} GB, and the limit is "
             f"{_MOST_BYTES >> 30} GB. A study draws and fits any number in bounded memory."
         )
-    key, size = cell_key(check_count("seed", seed, 0, 2**63), values), batch_size(n, kx + kz)
+    key, size = cell_key(check_seed(seed), values), batch_size(n, kx + kz)
     shapes = [((kx,), dtype), ((kz,), dtype), ((), np.dtype(bool)), ((), dtype)]
     X, Z, D, y = (np.empty((datasets, n, *shape), kind) for shape, kind in shapes)
 

@@ -18,10 +18,8 @@ from heckjax.bayes.priors import log_prior, resolve
 from heckjax.models.likelihood import Data
 
 HARD = load_cases("hard")
-SELECTION, OUTCOME = (
-    ["age", "educ", "hushrs", "husage", "huswage", "kids5"],
-    ["age", "educ", "huswage", "exper", "exper_2"],
-)
+SELECTION = ["age", "educ", "hushrs", "husage", "huswage", "kids5"]
+OUTCOME = ["age", "educ", "huswage", "exper", "exper_2"]
 FORMULAS = "lfp ~ " + " + ".join(SELECTION), "log(wage) ~ " + " + ".join(OUTCOME)
 
 

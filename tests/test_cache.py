@@ -10,11 +10,9 @@ from heckjax.estimation import estimators
 def fresh(tmp_path, monkeypatch):
     """Fits as a new process would, and returns how often it has traced."""
     monkeypatch.setenv("HECKJAX_CACHE", str(tmp_path))
-    data, traces, original = (
-        (np.ones((9, 1)), np.ones((9, 1)), np.ones((2, 9), bool), np.arange(18.0).reshape(2, 9)),
-        [],
-        estimators.fit_ols,
-    )
+    data = (np.ones((9, 1)), np.ones((9, 1)), np.ones((2, 9), bool), np.arange(18.0).reshape(2, 9))
+    traces = []
+    original = estimators.fit_ols
     monkeypatch.setattr(estimators, "fit_ols", lambda data: traces.append(1) or original(data))
     monkeypatch.setattr(runtime, "_entry", runtime._entry.__wrapped__)
 

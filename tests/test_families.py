@@ -103,10 +103,8 @@ def test_contract(x64, name, monkeypatch):
     seen, rows = family.rows_used("y", d[:66]), np.repeat(np.arange(66), counts.astype(int))
     dirty = Data.of(np.where(seen[:, None], x, np.inf), x, d[:66], np.where(seen, y[:66], np.nan))
     repeated = Data.of(x[rows], x[rows], d[rows], y[rows])
-    found, expected = (
-        sums(dirty._replace(weights=counts)),
-        sums(repeated._replace(weights=np.ones(66))),
-    )
+    found = sums(dirty._replace(weights=counts))
+    expected = sums(repeated._replace(weights=np.ones(66)))
     assert_allclose(
         np.hstack(jax.tree.leaves(found)),
         np.hstack(jax.tree.leaves(expected)),

@@ -251,11 +251,9 @@ def test_intervals_cover_in_choice_based_samples(study):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_study_computes_what_a_frame_does(study, name):
-    frame, (method, *_), settings = (
-        study.dataset(0, 3),
-        ESTIMATORS[name].values(),
-        dict(list(ESTIMATORS[name].items())[1:]),
-    )
+    frame = study.dataset(0, 3)
+    method, *_ = ESTIMATORS[name].values()
+    settings = dict(list(ESTIMATORS[name].items())[1:])
     assert frame.d.sum() == 600
     if method == "match":
         found = hj.match(

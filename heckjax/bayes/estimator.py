@@ -29,7 +29,6 @@ class NUTS:
     chains: int
     draws: int
     level: float
-    versions: tuple[str, ...]
     cost: ClassVar[int] = 512
     """About how many ML fits one of these takes, which sizes a study's chunks."""
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from heckjax.bayes.posterior import Posterior
 from heckjax.bayes.ridge import Ridge, from_standard, proposer, to_standard, trace_ridge
+from heckjax.numerics.trees import choose, set_row
 
 BLOCK = 250
 MOST_DOUBLINGS = 10
@@ -67,10 +68,7 @@ def start_chain(posterior: Posterior, ridges: tuple[Ridge, ...], key: Array, sta
 def advance(
     posterior: Posterior, ridges: tuple[Ridge, ...], chain: Chain, most: Array, careful: Array
 ) -> tuple[Chain, Block]:
-    """Run the chain's next stage, or up to `most` draws.
-
-    `careful` is the full warm-up's target rate.
-    """
+    """Run the next stage, or up to `most` draws. `careful` is the full warm-up's target rate."""
     axes, kernel = axes_of(posterior), nuts.build_kernel()
     proposers = [proposer(ridge) for ridge in ridges]
 
@@ -94,7 +92,7 @@ def advance(
             (log_density(there, along) if along else proposal.logdensity) - height + log_hastings
         )
         accept = jnp.log(jax.random.uniform(for_acceptance, dtype=here.dtype)) < log_ratio
-        return jax.tree.map(lambda new, old: jnp.where(accept, new, old), proposal, state)
+        return choose(accept, proposal, state)
 
     warming = chain.stage < SAMPLING
     length = jnp.where(warming, jnp.asarray(_LENGTHS)[chain.stage], jnp.minimum(most, BLOCK))
@@ -128,8 +126,7 @@ def advance(
             info.num_integration_steps,
             info.is_divergent,
         )
-        block = jax.tree.map(lambda table, x: table.at[i].set(x.astype(table.dtype)), block, row)
-        return state, update(tuning, info.acceptance_rate), block
+        return state, update(tuning, info.acceptance_rate), set_row(block, i, row)
 
     floats = jnp.zeros(BLOCK, chain.position.dtype)
     positions = jnp.zeros((BLOCK, len(chain.position)), floats.dtype)

@@ -13,15 +13,13 @@ from heckjax.estimation.problem import Plan
 from heckjax.estimation.reporting import natural
 from heckjax.models import Family
 from heckjax.models.likelihood import Data
-from heckjax.runtime import KEY_IMPL
+from heckjax.runtime import as_key
 
 
 class Model(NamedTuple):
     family: Family
     priors: Priors
     plan: Plan
-    versions: tuple[str, ...]
-    """Of BlackJAX and NumPyro, so that a stored program is not used with others."""
 
     def posterior(self, numbers: list[Array], data: Data) -> Posterior:
         return make_posterior(self.family, self.priors, numbers, data, self.plan)
@@ -41,15 +39,21 @@ def survey(model: Model, numbers: list[Array], data: Data) -> Survey:
 
 
 def advance(
-    model: Model, numbers: list[Array], data: Data, ridges: tuple[Ridge, ...], chain: nuts.Chain,
-    fresh: Array, most: Array, careful: Array,
-) -> tuple[nuts.Chain, nuts.Block, Array]:  # fmt: skip
+    model: Model,
+    numbers: list[Array],
+    data: Data,
+    ridges: tuple[Ridge, ...],
+    chain: nuts.Chain,
+    fresh: Array,
+    most: Array,
+    careful: Array,
+) -> tuple[nuts.Chain, nuts.Block, Array]:
     """`nuts.advance` on raw key data, with the draws as reported.
 
     A `fresh` chain is started first.
     """
     posterior = model.posterior(numbers, data)
-    chain = chain._replace(key=jax.random.wrap_key_data(chain.key, impl=KEY_IMPL))
+    chain = chain._replace(key=as_key(chain.key))
     chain = jax.lax.cond(
         fresh, lambda: nuts.start_chain(posterior, ridges, chain.key, chain.stage), lambda: chain
     )

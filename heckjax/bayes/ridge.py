@@ -20,6 +20,7 @@ from heckjax.estimation.independence import inner
 from heckjax.estimation.newton import Iterate, maximise
 from heckjax.estimation.search import Node, hermite, node_at, predict
 from heckjax.numerics.linalg import matmul
+from heckjax.numerics.trees import choose
 
 _SPACING, _NODES_EACH_WAY, _CELLS_A_NODE = 0.35, 20, 32
 _END = _SPACING * _NODES_EACH_WAY
@@ -49,9 +50,7 @@ def trace_ridge(posterior: Posterior, axis: int) -> Ridge:
         carry: tuple[Node, Node, Array], a: Array
     ) -> tuple[tuple[Node, Node, Array], tuple[Node, Array]]:
         first, last, best = carry
-        last = jax.tree.map(
-            lambda f, kept: jnp.where(a * last.point[axis] < 0, f, kept), first, last
-        )
+        last = choose(a * last.point[axis] < 0, first, last)
 
         def done(it: Iterate) -> Array:
             return it.decrement < 0.02 + 0.02 * jnp.maximum(best - it.best_value, 0)
@@ -62,8 +61,8 @@ def trace_ridge(posterior: Posterior, axis: int) -> Ridge:
         lost = last._replace(
             point=last.point.at[axis].set(a), tangent=blank.tangent, value=blank.value
         )
-        node = jax.tree.map(lambda new, old: jnp.where(finished, new, old), node, lost)
-        first = jax.tree.map(lambda new, old: jnp.where(a == 0, new, old), node, first)
+        node = choose(finished, node, lost)
+        first = choose(a == 0, node, first)
         fallback = jnp.diag(jnp.where(inner(held), posterior.size**-0.5, 1))
         whitener = jnp.where(finished, it.curvature.whitener, fallback)
         return (first, node, jnp.maximum(best, node.value)), (node, whitener)
@@ -84,10 +83,8 @@ def trace_ridge(posterior: Posterior, axis: int) -> Ridge:
     rates = _SPACING * nodes.slope[:-1, None] + tilt, _SPACING * nodes.slope[1:, None] + tilt
     fine = hermite(f, (heights[:-1, None], heights[1:, None]), rates).ravel()
     log_marginal = log_softmax(jnp.where(jnp.isfinite(fine), fine, -1e30))
-    mass, centres = (
-        jnp.exp(log_marginal),
-        _CELL * (jnp.arange(len(fine), dtype=zero.dtype) + 0.5) - _END,
-    )
+    mass = jnp.exp(log_marginal)
+    centres = _CELL * (jnp.arange(len(fine), dtype=zero.dtype) + 0.5) - _END
     peak = centres[jnp.argmax(mass)]
     # The width of a normal density of the same height, or if a cell is too coarse, the curvature's.
     width = _CELL / (jnp.sqrt(2 * jnp.pi) * mass.max())

@@ -12,12 +12,7 @@ from jax import Array, lax
 
 from heckjax.causal.matching import Matched, Options, match
 from heckjax.causal.semiparametric import Slopes, fit_slopes
-from heckjax.causal.variances import (
-    FirstStep,
-    estimated_score_factor,
-    known_score_variance,
-    share_variance,
-)
+from heckjax.causal.variances import FirstStep, bootstrap_variance, neighbour_variance
 from heckjax.estimation.estimators import Estimate
 from heckjax.estimation.independence import drift, fit_independent
 from heckjax.estimation.ml import make_problem
@@ -64,7 +59,7 @@ def _effect(name: str, value: Array, variance: Array, status: Array, y: Array) -
     return Estimate({name: value}, {name: se}, status)
 
 
-def stratified_rows(key: Array, d: Array) -> Array:
+def _stratified_rows(key: Array, d: Array) -> Array:
     """A bootstrap sample in which each row is replaced by one of its own group."""
     grouped, controls = jnp.argsort(d), (~d).sum()
     return grouped[jax.random.randint(key, d.shape, d * controls, jnp.where(d, len(d), controls))]
@@ -87,14 +82,11 @@ class Matching:
             logit = fit_logit(plan, data)
             score, first = _first_step(logit, data)
             adjust = data.columns[:, data.picks["outcome"]] if self.bias_adjust else None
-            return (
-                logit,
-                first,
-                match(self.options, score, data.d, data.y, adjust, None, weigh_pool),
-            )
+            matched = match(self.options, score, data.d, data.y, adjust, None, weigh_pool)
+            return logit, first, matched
 
         def again(key: Array) -> Array:
-            rows = stratified_rows(key, data.d)
+            rows = _stratified_rows(key, data.d)
             logit, _, matched = run(
                 data._replace(columns=data.columns[rows], y=data.y[rows]), False
             )
@@ -103,13 +95,11 @@ class Matching:
         with jax.default_matmul_precision(None if data.y.dtype == jnp.float64 else "highest"):
             logit, first, matched = run(data, not self.options.smooths)
             if self.options.smooths:
-                variance = jnp.nanvar(lax.map(again, jax.random.split(key, self.bootstrap)), ddof=1)
-                variance += share_variance(self.options, matched)
-            elif self.score_known:
-                variance = known_score_variance(self.options, matched, data.y)
+                estimates = lax.map(again, jax.random.split(key, self.bootstrap))
+                variance = bootstrap_variance(self.options, matched, estimates)
             else:
-                variance = known_score_variance(self.options, matched)
-                variance *= estimated_score_factor(self.options, matched, first)
+                estimated = None if self.score_known else first
+                variance = neighbour_variance(self.options, matched, data.y, estimated)
         return _effect(self.options.estimand, matched.estimate, variance, logit.status, data.y)
 
 
@@ -124,12 +114,10 @@ class InverseWeighting:
         odds = jnp.exp(-sign * score)
         totals = [jnp.where(data.d == side, 1 + odds, 0) for side in (False, True)]
         means = [jnp.average(data.y, weights=weights) for weights in totals]
-        scaled = (data.y - jnp.where(data.d, means[1], means[0])) / jnp.where(
-            data.d, totals[1].sum(), totals[0].sum()
-        )
-        influence = sign * (1 + odds) * scaled - matmul(
-            _influence(first), matmul(odds * scaled, first.design)
-        )
+        total = jnp.where(data.d, totals[1].sum(), totals[0].sum())
+        scaled = (data.y - jnp.where(data.d, means[1], means[0])) / total
+        through_logit = matmul(_influence(first), matmul(odds * scaled, first.design))
+        influence = sign * (1 + odds) * scaled - through_logit
         return _effect("ate", means[1] - means[0], (influence**2).sum(), logit.status, data.y)
 
 

@@ -121,9 +121,14 @@ def _by_kernel(seekers: Group, pool: Group, bandwidth: AnyArray, linear: bool) -
 
 
 def match(
-    options: Options, score: AnyArray, d: AnyArray, y: AnyArray, adjust: AnyArray = None,
-    eligible: AnyArray = None, weigh_pool: bool = True,
-) -> Matched:  # fmt: skip
+    options: Options,
+    score: AnyArray,
+    d: AnyArray,
+    y: AnyArray,
+    adjust: AnyArray = None,
+    eligible: AnyArray = None,
+    weigh_pool: bool = True,
+) -> Matched:
     """Match on `score`. `adjust` has the bias adjustment's regressors, and `eligible` who may seek.
 
     Without `weigh_pool`, the estimate alone is wanted, as in a bootstrap.
@@ -141,16 +146,12 @@ def match(
         seekers, pool = groups[side], groups[1 - side]
         seeking = seekers.real if eligible is None else seekers.real & eligible[seekers.rows]
         if options.common_support:
-            seeking = (
-                seeking
-                & (seekers.score >= pool.score[0] - tie)
-                & (seekers.score <= pool.score[-1] + tie)
-            )
+            low, high = pool.score[0] - tie, pool.score[-1] + tie
+            seeking = seeking & (seekers.score >= low) & (seekers.score <= high)
         # Narrower than a curve would want, so that the bias vanishes faster than the error.
         linear = options.method == "local_linear"
-        bandwidth = spread * (
-            options.bandwidth or (3.5 if linear else 1.2) * (1.0 * pool.size) ** (-1 / 3)
-        )
+        usual = (3.5 if linear else 1.2) * (1.0 * pool.size) ** (-1 / 3)
+        bandwidth = spread * (options.bandwidth or usual)
         if options.smooths:
             imputer = _by_kernel(seekers, pool, bandwidth, linear)
         elif options.method == "radius":
@@ -184,19 +185,18 @@ def match(
         homoskedastic = options.variance_neighbors == 0 and not options.smooths
         pair_squares = imputer.mean(values**2) - imputed**2 if homoskedastic else None
         differences = (2 * side - 1) * (outcome[seekers.rows] - imputed)
-        directions.append(
-            Direction(
-                side,
-                seeking,
-                weights,
-                pool_weights,
-                pool_squares,
-                outcome,
-                differences,
-                pair_squares,
-                imputer.windows,
-                bandwidth / spread,
-            )
+        direction = Direction(
+            side=side,
+            eligible=seeking,
+            weights=weights,
+            pool_weights=pool_weights,
+            pool_squares=pool_squares,
+            outcome=outcome,
+            differences=differences,
+            pair_squares=pair_squares,
+            windows=imputer.windows,
+            bandwidth=bandwidth / spread,
         )
+        directions.append(direction)
     estimate = sum(each.weights @ each.differences for each in directions)
     return Matched(xp.where(total > 0, estimate, xp.nan), groups, directions, spread, tie)

@@ -141,11 +141,8 @@ def greedy(
                 np.pad(a, (0, length - len(a)), "constant" if a.dtype == bool else "edge")
                 for a in arrays
             ]
-            with runtime.precision():
-                taken = runtime.run(
-                    _take_in_turn, (), *padded, np.float64(caliper), np.float64(tie)
-                )
-            taken = np.asarray(taken)[: len(seeking)]
+            limits = np.float64(caliper), np.float64(tie)
+            taken = runtime.compute(_take_in_turn, (), *padded, *limits)[: len(seeking)]
         else:
             taken = _take_in_turn(*arrays, caliper, tie)  # type: ignore[call-arg]
         free = free & (add_at(xp.maximum(taken, 0), (taken >= 0) * 1.0, len(free)) == 0)

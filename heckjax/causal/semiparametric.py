@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from heckjax.causal.arrays import add_at
 from heckjax.causal.kernels import kernel_sums
 from heckjax.causal.neighbours import Group
 from heckjax.estimation.status import Status, first_of
@@ -66,14 +65,10 @@ def fit_slopes(
     if control == "series":
         pick = matmul(basis * kept, whitener[:, 1 : k + 1]) / weights.sum()
         beta = coefficients[1 : k + 1]
-        own = (
-            pick
-            * jnp.where(
-                weights > 0,
-                residuals[:, order - 1] / jnp.sqrt(jnp.maximum(1 - leverages[:, order - 1], 1e-6)),
-                0,
-            )[:, None]
+        adjusted = residuals[:, order - 1] / jnp.sqrt(
+            jnp.maximum(1 - leverages[:, order - 1], 1e-6)
         )
+        own = pick * jnp.where(weights > 0, adjusted, 0)[:, None]
         sensitivity = -matmul(pick.T * weights * derivative, Z)
     else:
         bandwidth = jnp.where(bandwidth > 0, bandwidth, 1.5 * jnp.sum(weights > 0) ** (-1 / 3))
@@ -81,11 +76,9 @@ def fit_slopes(
         slopes, own, sensitivity = _pairwise(
             v, share, x, y - matmul(share, y), Z, derivative, bandwidth
         )
-        beta, own, sensitivity = (
-            matmul(slopes, back),
-            matmul(own, back) / weights.sum(),
-            matmul(back.T, sensitivity),
-        )
+        beta = matmul(slopes, back)
+        own = matmul(own, back) / weights.sum()
+        sensitivity = matmul(back.T, sensitivity)
 
     real = data.picks["outcome"] >= 0
     constant = real & (jnp.abs(X - X[jnp.argmax(weights)]) * weights[:, None] == 0).all(0)
@@ -106,7 +99,7 @@ def _pairwise(
     v: Array, share: Array, x: Array, y: Array, Z: Array, derivative: Array, bandwidth: Array
 ) -> tuple[Array, Array, Array]:
     """Regress differences in y on differences in x, over pairs weighted by nearness in v."""
-    group, k = Group.of(jnp.argsort(v), share > 0, v), x.shape[1]
+    group = Group.of(jnp.argsort(v), share > 0, v)
     w = share[group.rows] * group.real
     x, y, z, derivative = (array[group.rows] for array in (x, y, Z - matmul(share, Z), derivative))
 
@@ -120,10 +113,6 @@ def _pairwise(
     slopes = bread.solve(matmul(contrast.T, w * y))
     e = (y - matmul(x, slopes))[:, None]
     scores = contrast * e - x * near(e) + near(x * e)
-    own = (
-        jnp.stack([add_at(group.rows, column * group.real, len(v)) for column in scores.T], 1)
-        if k
-        else scores
-    )
+    own = jnp.zeros_like(scores).at[group.rows].add(scores * group.real[:, None])
     moved = matmul(contrast.T * w * derivative, z)
     return slopes, matmul(own, bread.inverse()), -bread.solve(moved)

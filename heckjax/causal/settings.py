@@ -1,6 +1,4 @@
-"""Checking the options of matching and of the semiparametric estimator, for frames and studies
-alike.
-"""
+"""Checks on the options of matching and of semiparametric fits, for frames and studies alike."""
 
 from typing import Any
 
@@ -16,19 +14,19 @@ NEEDS_SHARE = (
 
 
 def check_share(share: Any) -> float | None:
-    return (
-        None
-        if share is None
-        else check_number("population_share", share, lambda p: 0 < p < 1, "between 0 and 1")
-    )
+    if share is None:
+        return None
+    return check_number("population_share", share, lambda p: 0 < p < 1, "between 0 and 1")
 
 
 def is_choice_based(sampling: str, population_share: float | None) -> bool:
     """A population share implies it."""
-    return (
-        check_choice("sampling", sampling, ["random", "choice_based"]) != "random"
-        or population_share is not None
-    )
+    check_choice("sampling", sampling, ["random", "choice_based"])
+    return sampling == "choice_based" or population_share is not None
+
+
+def _positive(name: str, value: Any) -> float | None:
+    return None if value is None else check_number(name, value, lambda v: v > 0, "positive")
 
 
 def _flag(name: str, value: Any) -> bool:
@@ -54,10 +52,8 @@ def matching_options(
 ) -> tuple[Options, int]:
     """The options, and the number of bootstrap draws. What a method cannot honour is refused."""
     estimand = check_choice("estimand", str(estimand).lower(), list(ESTIMANDS))
-    share, smooths = (
-        check_share(population_share),
-        check_choice("method", method, METHODS) in METHODS[2:],
-    )
+    share = check_share(population_share)
+    smooths = check_choice("method", method, METHODS) in METHODS[2:]
     if is_choice_based(sampling, share) and share is None and estimand == "ate":
         raise DataError(
             NEEDS_SHARE.format("the population ATE") + ", or estimate the ATT and call its "
@@ -88,23 +84,18 @@ def matching_options(
             "sample_variance needs score_known=True: the 2016 correction is for the "
             "population effect."
         )
-    caliper, bandwidth = (
-        None if value is None else check_number(name, value, lambda v: v > 0, "positive")
-        for name, value in (("caliper", caliper), ("bandwidth", bandwidth))
-    )
+    variance_neighbors = 2 if variance_neighbors is None else variance_neighbors
     options = Options(
-        estimand,
-        method,
-        check_count("neighbors", neighbors, 1, 10**7 if replace else 100),
-        _flag("replace", replace),
-        caliper,
-        bandwidth,
-        _flag("common_support", common_support),
-        share,
-        check_count(
-            "variance_neighbors", 2 if variance_neighbors is None else variance_neighbors, 0, 10**7
-        ),
-        sample_variance,
+        estimand=estimand,
+        method=method,
+        neighbors=check_count("neighbors", neighbors, 1, 10**7 if replace else 100),
+        replace=_flag("replace", replace),
+        caliper=_positive("caliper", caliper),
+        bandwidth=_positive("bandwidth", bandwidth),
+        common_support=_flag("common_support", common_support),
+        population_share=share,
+        variance_neighbors=check_count("variance_neighbors", variance_neighbors, 0, 10**7),
+        sample_variance=sample_variance,
     )
     return options, check_count("bootstrap", 200 if bootstrap is None else bootstrap, 20, 100_000)
 
@@ -117,10 +108,5 @@ def control_options(
     for name, value, owner in (("order", order, "series"), ("bandwidth", bandwidth, "pairwise")):
         if value is not None and control != owner:
             raise DataError(f"{name} applies to control={owner!r}, not to {control!r}.")
-    return (
-        control,
-        0 if order is None else check_count("order", order, 1, MOST_ORDER),
-        0.0
-        if bandwidth is None
-        else check_number("bandwidth", bandwidth, lambda h: h > 0, "positive"),
-    )
+    order = 0 if order is None else check_count("order", order, 1, MOST_ORDER)
+    return control, order, _positive("bandwidth", bandwidth) or 0.0

@@ -23,10 +23,8 @@ def _centre(options: Options, matched: Matched, direction: Direction) -> AnyArra
     return matched.estimate if options.population_share is None else direction.effect
 
 
-def known_score_variance(options: Options, matched: Matched, y: AnyArray = None) -> AnyArray:
-    """Abadie and Imbens (2006). The conditional variances are of `y`, or else of the adjusted
-    outcome.
-    """
+def _known_score_variance(options: Options, matched: Matched, y: AnyArray = None) -> AnyArray:
+    """Abadie and Imbens (2006). Conditional variances are of `y`, or of the adjusted outcome."""
     seeking = {each.side: each.weights for each in matched.directions}
     deviations = [
         (each.differences - _centre(options, matched, each)) ** 2 for each in matched.directions
@@ -40,13 +38,8 @@ def known_score_variance(options: Options, matched: Matched, y: AnyArray = None)
 
     def conditional(side: int) -> AnyArray:
         if options.variance_neighbors == 0:
-            return (
-                sum(
-                    e.weights @ (d + e.pair_squares)
-                    for e, d in zip(matched.directions, deviations, strict=True)
-                )
-                / 2
-            )
+            pairs = zip(matched.directions, deviations, strict=True)
+            return sum(each.weights @ (d + each.pair_squares) for each, d in pairs) / 2
         group = matched.groups[side]
         values = outcomes.get(side, outcomes.get(1 - side))[group.rows] * group.real  # type: ignore[index]
         near = around(group, options.variance_neighbors, matched.tie)
@@ -87,7 +80,7 @@ def _regression_on_score(
     return windows.means((values - slope * centred) * group.real) + slope * (score - mean)
 
 
-def estimated_score_factor(options: Options, matched: Matched, first: FirstStep) -> AnyArray:
+def _estimated_score_factor(options: Options, matched: Matched, first: FirstStep) -> AnyArray:
     """What estimating the score multiplies the variance by: Abadie and Imbens (2016).
 
     Their formula is the variance of each row's influence on the estimate, directly and through the
@@ -96,11 +89,9 @@ def estimated_score_factor(options: Options, matched: Matched, first: FirstStep)
     xp, n = namespace(first.residuals), len(first.residuals)
     direct, pull = xp.zeros_like(first.residuals), 0
     for each in matched.directions:
-        seekers, pool, sign = (
-            matched.groups[each.side],
-            matched.groups[1 - each.side],
-            2 * each.side - 1,
-        )
+        seekers = matched.groups[each.side]
+        pool = matched.groups[1 - each.side]
+        sign = 2 * each.side - 1
         values = each.outcome[pool.rows]
         fitted_own, fitted_seekers = (
             _regression_on_score(
@@ -121,9 +112,20 @@ def estimated_score_factor(options: Options, matched: Matched, first: FirstStep)
     return ratio(((direct + through) ** 2).sum(), (direct**2).sum())
 
 
-def share_variance(options: Options, matched: Matched) -> AnyArray:
-    """What a random split between the groups adds to the ATE's variance. Stratifying omits it."""
-    return sum(
+def neighbour_variance(
+    options: Options, matched: Matched, y: AnyArray, first: FirstStep | None
+) -> AnyArray:
+    """Without `first`, the score is taken as known."""
+    if first is None:
+        return _known_score_variance(options, matched, y)
+    return _known_score_variance(options, matched) * _estimated_score_factor(
+        options, matched, first
+    )
+
+
+def bootstrap_variance(options: Options, matched: Matched, estimates: AnyArray) -> AnyArray:
+    """Stratified draws omit what a random split between the groups adds to the ATE's variance."""
+    return namespace(estimates).nanvar(estimates, ddof=1) + sum(
         (each.weights**2).sum() * (each.effect - _centre(options, matched, each)) ** 2
         for each in matched.directions
     )

@@ -14,6 +14,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from heckjax.checks import check_choice
 from heckjax.estimation.independence import fit_independent
 from heckjax.estimation.ml import Search, fit_ml, make_problem
 from heckjax.estimation.ols import fit_ols
@@ -56,9 +57,13 @@ def critical_value(level: float) -> float:
 
 
 def _estimate(
-    family: Family, blocks: dict[str, slice], reported: Reported, status: Array, level: float,
+    family: Family,
+    blocks: dict[str, slice],
+    reported: Reported,
+    status: Array,
+    level: float,
     **diagnostics: Array,
-) -> Estimate:  # fmt: skip
+) -> Estimate:
     values = jnp.where(has_estimate(status), reported.values, jnp.nan)
     se = jnp.where(has_estimate(status), jnp.sqrt(jnp.diagonal(reported.cov)), jnp.nan)
     low, high = np.full((2, len(values)), [[-np.inf], [np.inf]], values.dtype)
@@ -80,13 +85,8 @@ class ML:
         problem = make_problem(self.family, data.for_all(self.family), plan)
         walk = self.search == "global" and bool(problem.dependence)
         origin, status = fit_independent(problem, precise=False)
-        fit = fit_ml(
-            problem,
-            origin,
-            status,
-            Search(walk, not walk or len(problem.dependence) > 1),
-            self.optimizer,
-        )
+        search = Search(walk, local=not walk or len(problem.dependence) > 1)
+        fit = fit_ml(problem, origin, status, search, self.optimizer)
         reported = report(self.family, problem.blocks, fit)
         loglik = jnp.where(has_estimate(fit.status), fit.loglik, jnp.nan)
         return _estimate(
@@ -132,10 +132,8 @@ def estimator_for(
 ) -> ML | TwoStep | OLS:
     """The estimator that `method` names. Options that it cannot honour are refused."""
     critical_value(level)
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}; got {method!r}")
-    if search not in ("global", "local"):
-        raise ValueError(f"search must be 'global' or 'local'; got {search!r}")
+    check_choice("method", method, METHODS)
+    check_choice("search", search, ["global", "local"])
     if method == "ml":
         return ML(family, search, optimizer, level)
     if search != "global" or optimizer is not None:

@@ -83,6 +83,8 @@ def _block_sums(
     _, second = jax.vmap(push)(
         [jnp.broadcast_to(e[:, None], (len(names), len(rows.d))) for e in units]
     )
+    # Without the barrier, XLA works these out again for each column that they multiply.
+    first, second = lax.optimization_barrier((first, second))
     upper, width = [], sum(map(len, columns))
     for a, own in enumerate(columns):
         weighted = jnp.concatenate([second[b][a][None] * columns[b] for b in range(a, len(names))])

@@ -6,7 +6,7 @@ step at a node gives the profile's value, slope and curvature, and the path's ta
 the next node is predicted. A maximum lies wherever the slope turns negative.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -15,7 +15,7 @@ from heckjax.estimation.independence import inner, tolerance
 from heckjax.estimation.newton import Iterate, maximise
 from heckjax.estimation.problem import Problem
 from heckjax.numerics.linalg import matmul
-from heckjax.numerics.trees import choose
+from heckjax.numerics.trees import choose, set_row
 
 MOST_MAXIMA = 6
 NEAR = 10.0
@@ -96,12 +96,13 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         distance = jnp.abs(last.point[axis])
         # Shallow maxima hide on the long climb to a boundary. On the way down they cannot be best.
         best = found.floors.max()
-        careful = (sign * last.slope > 0) | (best - margin == -jnp.inf)
-        careful &= ~(state.ceiling < best - NEAR)
+        beaten = state.ceiling < best - NEAR
+        careful = ~beaten & ((sign * last.slope > 0) | (best - margin == -jnp.inf))
         full = jnp.where(careful & (distance > 0.75), 0.25, 0.5 + 0.1 * distance)
         width = sign * jnp.minimum(state.stride * full, end - distance)
         start = predict(last, axis, last.point[axis] + width)
-        it, finished = maximise(problem, start, inner(problem), settled, limit=30)
+        limit = jnp.where(beaten, 12, 30)
+        it, finished = maximise(problem, start, inner(problem), settled, limit=limit)
         node = node_at(problem, it, axis)
 
         slopes = sign * last.slope, sign * node.slope
@@ -111,7 +112,7 @@ def walk(problem: Problem, origin: Iterate, axis: int, margin: Array, skip: Arra
         # A slope that sags toward zero inside the cell may hide a maximum and a minimum.
         sags = (between * jnp.sign(slopes[0])).min() < 0.6 * jnp.minimum(*map(jnp.abs, slopes))
         turns = (rising[1:] != rising[:-1]).sum()
-        doubtful = jnp.where(rising[0] == rising[-1], sags, turns > 1) | ~finished
+        doubtful = jnp.where(finished, jnp.where(rising[0] == rising[-1], sags, turns > 1), ~beaten)
         retry = doubtful & (state.stride > _SHORTEST)
 
         peak = ~retry & finished & (slopes[0] > 0) & (slopes[1] <= 0)
@@ -163,20 +164,26 @@ def nothing_found(point: Array) -> Findings:
     return Findings(starts, floors, jnp.int32(0), point, floors[0])
 
 
-def profile(problem: Problem, origin: Iterate, axis: int, grid: Array) -> tuple[Array, Array]:
-    """The profile's value, and theta, at each a of `grid` in turn. Neighbours should be near."""
+def profile(
+    problem: Problem, origin: Iterate, axis: int, grid: Array, count: Array
+) -> tuple[Array, Array]:
+    """The profile's value, and theta, at the first `count` of `grid`. Neighbours should be near."""
     first = node_at(problem, origin, axis)
 
-    def visit(last: Node, a: Array) -> tuple[Node, tuple[Array, Array]]:
+    def done(it: Iterate) -> Array:
+        return it.exact & (it.decrement < 100 * tolerance(problem))
+
+    def visit(number: Array, carry: tuple[Node, Any]) -> tuple[Node, Any]:
+        (last, tables), a = carry, grid[number]
         # A step back toward zero starts afresh, so that a grid can run out one way, then the other.
         afresh = (a * last.point[axis] <= 0) | ~jnp.isfinite(last.value)
-        last = choose(afresh, first, last)
+        start = predict(choose(afresh, first, last), axis, a)
         it, finished = maximise(
-            problem, predict(last, axis, a), inner(problem),
-            lambda it: it.exact & (it.decrement < 100 * tolerance(problem)),
-            limit=200, exact_below=jnp.inf,
-        )  # fmt: skip
+            problem, start, inner(problem), done, limit=200, exact_below=jnp.inf
+        )
         value = jnp.where(finished, it.best_value + problem.constant, jnp.nan)
-        return node_at(problem, it, axis), (value, problem.theta(it.best_point))
+        row = value, problem.theta(it.best_point)
+        return node_at(problem, it, axis), set_row(tables, number, row)
 
-    return lax.scan(visit, first, grid)[1]
+    blank = jnp.zeros_like(grid), jnp.zeros((len(grid), len(first.point)), grid.dtype)
+    return lax.fori_loop(0, count, visit, (first, blank))[1]

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 from jax import Array
 
 from heckjax.estimation.estimators import ML, OLS, TwoStep
@@ -48,8 +47,8 @@ def solve(estimator: ML | TwoStep | OLS, plan: Plan, data: Data, search: Search)
 
 
 def solve_profile(
-    family: Family, plan: Plan, name: str, data: Data, grid: jax.Array
+    family: Family, plan: Plan, name: str, data: Data, grid: Array, count: Array
 ) -> tuple[Array, Array]:
     problem = make_problem(family, data, plan)
     origin, _ = fit_independent(problem, precise=True)
-    return profile(problem, origin, problem.blocks[name].start, grid)
+    return profile(problem, origin, problem.blocks[name].start, grid, count)

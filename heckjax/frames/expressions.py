@@ -9,20 +9,8 @@ from heckjax.errors import did_you_mean
 _NULL_AWARE = {"isna", "notna", "isnull", "notnull", "isnan", "isfinite", "fillna", "nan_to_num"}
 _SAFE_METHODS = {"isna", "notna", "isin", "fillna", "between"}
 _SAFE_IN_MODULES = {
-    "np": {
-        "log",
-        "log1p",
-        "log10",
-        "log2",
-        "exp",
-        "sqrt",
-        "abs",
-        "minimum",
-        "maximum",
-        "where",
-        "arcsinh",
-        "isnan",
-    },
+    "np": {"log", "log1p", "log10", "log2", "exp", "sqrt", "abs", "arcsinh", "isnan"}
+    | {"minimum", "maximum", "where"},
     "contr": {"treatment", "sum", "helmert", "poly", "diff"},
 }
 _SAFE_NODES = (

@@ -42,10 +42,8 @@ def read_table(
         if ending == ".parquet":
             header = pq.read_schema(path).names
             wanted = [header[j] for j in _locate(header, names)]
-            frame, unsure = (
-                pq.read_table(path, columns=wanted).to_pandas(ignore_metadata=True),
-                False,
-            )
+            frame = pq.read_table(path, columns=wanted).to_pandas(ignore_metadata=True)
+            unsure = False
         elif ending == ".dta":
             # Labels would turn a 0/1 column into words, and Stata allows two values one label.
             frame, unsure = pd.read_stata(path, convert_categoricals=False), False

@@ -76,7 +76,9 @@ class Sample:
         return replace(self, regressors=regressors, data=self.data._replace(picks=picks))
 
 
-def formulas_for(family: Family, selection: str, outcome: str | Sequence[str]) -> dict[str, str]:
+def formulas_for(
+    family: Family, selection: str, outcome: str | Sequence[str], varying: Mapping[str, str] | None
+) -> dict[str, str]:
     names = [equation.name for equation in family.outcomes]
     outcomes: list[Any] = (
         list(outcome) if isinstance(outcome, list | tuple) else [outcome] * len(names)
@@ -85,7 +87,7 @@ def formulas_for(family: Family, selection: str, outcome: str | Sequence[str]) -
         raise ValueError(
             f"the {family.name} model takes {len(names)} outcome formulas, not {len(outcomes)}"
         )
-    return {"selection": selection, **dict(zip(names, outcomes, strict=False))}
+    return {"selection": selection, **dict(zip(names, outcomes, strict=False)), **(varying or {})}
 
 
 def prepare(

@@ -29,9 +29,13 @@ class Units:
 
 
 def read_units(
-    treatment: str, outcome: str, data: Any, bias_adjust: Sequence[str] | str | bool | None,
-    baseline: str | None, score: str | None,
-) -> Units:  # fmt: skip
+    treatment: str,
+    outcome: str,
+    data: Any,
+    bias_adjust: Sequence[str] | str | bool | None,
+    baseline: str | None,
+    score: str | None,
+) -> Units:
     texts = {"outcome": outcome, "baseline": baseline, "score": score}
     singles = {
         role: formula.single(text, role, data)

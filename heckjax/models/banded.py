@@ -20,6 +20,7 @@ from heckjax.models.family import (
     Index,
     Parameter,
     Predictions,
+    correlated,
     correlation,
     scale,
 )
@@ -79,7 +80,7 @@ class Banded(Family):
     def sample(self, key: Array, index: Index) -> tuple[Array, Array]:
         selection, a = index["selection"], index["rho"]
         u, v = jax.random.normal(key, (2, *selection.shape), selection.dtype)
-        error = jnp.tanh(a) * u + v / jnp.cosh(a)
+        error = correlated(a, u, v)
         passed = sum(error > cut for cut in self._standard_cuts(index)[1:-1] if cut is not None)
         return selection + u > 0, jnp.asarray(self.codes[0] + passed, selection.dtype)
 
@@ -149,9 +150,8 @@ class Ordered(Banded):
     def parameters(self) -> tuple[Parameter, ...]:
         """The widths of the inner bands, which being positive keep the cuts in order."""
         start = math.log(3 / self.categories)
-        return *(
-            Parameter(f"width{code}", low=0.0, start=start) for code in self.codes[1:-1]
-        ), correlation(reach=6)
+        widths = (Parameter(f"width{code}", low=0.0, start=start) for code in self.codes[1:-1])
+        return *widths, correlation(reach=6)
 
     def cuts(self, index: Index) -> Sequence[Array | float]:
         widths = [jnp.exp(index[f"width{code}"]) for code in self.codes[1:-1]]
@@ -207,9 +207,8 @@ class Interval(Banded):
 
     def predictions(self) -> Predictions:
         def selected(index: Index) -> Array:
-            return index["outcome"] + jnp.tanh(index["rho"]) * self.spread(index) * normal.mills(
-                index["selection"]
-            )
+            covariance = jnp.tanh(index["rho"]) * self.spread(index)
+            return index["outcome"] + covariance * normal.mills(index["selection"])
 
         return {
             **super().predictions(),

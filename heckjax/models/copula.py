@@ -21,6 +21,7 @@ from heckjax.models.family import (
     scale,
 )
 from heckjax.numerics import copulas, normal
+from heckjax.numerics.smooth import log_sigmoid
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,7 @@ class Copula(Family):
     def logpdf(self, index: Index, d: Array, y: Array) -> Array:
         residual = (y - index["outcome"]) * jnp.exp(-index["sigma"])
         seen = (
-            normal.log_pdf(residual)
-            - index["sigma"]
-            + jax.nn.log_sigmoid(self._log_odds(index, residual))
+            normal.log_pdf(residual) - index["sigma"] + log_sigmoid(self._log_odds(index, residual))
         )
         return jnp.where(d, seen, normal.log_cdf(-index["selection"]))
 
@@ -128,7 +127,7 @@ class Copula(Family):
         grid = jnp.linspace(-10, 10, 321, dtype=mean.dtype).reshape(-1, *[1] * mean.ndim)
         rows = {name: index[name][None] for name in ("selection", "theta")}
         mass = jax.nn.softmax(
-            normal.log_pdf(grid) + jax.nn.log_sigmoid(sign * self._log_odds(rows, grid)), axis=0
+            normal.log_pdf(grid) + log_sigmoid(sign * self._log_odds(rows, grid)), axis=0
         )
         return mean + jnp.exp(index["sigma"]) * (mass * grid).sum(0)
 

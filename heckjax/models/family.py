@@ -99,6 +99,11 @@ def correlation(name: str = "rho", reach: float = 10) -> Parameter:
     return Parameter(name, low=-1.0, high=1.0, dependence=True, reach=reach)
 
 
+def correlated(a: Array, u: Array, v: Array) -> Array:
+    """From uncorrelated errors of unit variance, one whose correlation with u is tanh(a)."""
+    return jnp.tanh(a) * u + v / jnp.cosh(a)
+
+
 @dataclass(frozen=True)
 class Family(ABC):
     """One row's distribution, given a few linear indices.

@@ -8,7 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from heckjax.models.family import Family, Index, Outcome, Parameter, Predictions, correlation, scale
+from heckjax.models.family import (
+    Family,
+    Index,
+    Outcome,
+    Parameter,
+    Predictions,
+    correlated,
+    correlation,
+    scale,
+)
 from heckjax.numerics import normal
 
 
@@ -52,7 +61,7 @@ class Gaussian(Family):
         d, y = selection + u > 0, jnp.zeros_like(selection)
         for number, outcome in enumerate(self.outcomes):
             sigma, a = jnp.exp(index["sigma" + suffix(outcome)]), index["rho" + suffix(outcome)]
-            value = index[outcome.name] + sigma * (jnp.tanh(a) * u + v / jnp.cosh(a))
+            value = index[outcome.name] + sigma * correlated(a, u, v)
             y = jnp.where(self.rows_used(outcome.name, d), value, y) if number else value
         return d, y
 

@@ -61,9 +61,8 @@ def designs(family: Family, data: Data, everywhere: bool = False) -> dict[str, A
     found = {}
     for name in filter(data.picks.__contains__, family.equations):
         pick = data.picks[name]
-        keep = ((family.rows_used(name, data.d) | everywhere) & counted)[:, None] & (pick >= 0)[
-            None, :
-        ]
+        rows = (family.rows_used(name, data.d) | everywhere) & counted
+        keep = rows[:, None] & (pick >= 0)[None, :]
         found[name] = jnp.where(keep, data.columns[:, pick], 0)
     return found
 

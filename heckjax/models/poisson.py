@@ -7,7 +7,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
-from heckjax.models.family import AnyArray, Family, Index, Parameter, Predictions, correlation
+from heckjax.models.family import (
+    AnyArray,
+    Family,
+    Index,
+    Parameter,
+    Predictions,
+    correlated,
+    correlation,
+)
 from heckjax.numerics import normal
 from heckjax.numerics.quadrature import log_integral
 
@@ -75,9 +83,7 @@ class Poisson(Family):
         selection, a = index["selection"], index["rho"]
         first, second = jax.random.split(key)
         u, v = jax.random.normal(first, (2, *selection.shape), selection.dtype)
-        rate = jnp.exp(
-            index["outcome"] + jnp.exp(index["sigma"]) * (jnp.tanh(a) * u + v / jnp.cosh(a))
-        )
+        rate = jnp.exp(index["outcome"] + jnp.exp(index["sigma"]) * correlated(a, u, v))
         return selection + u > 0, jax.random.poisson(second, rate).astype(selection.dtype)
 
     def predictions(self) -> Predictions:
@@ -99,10 +105,8 @@ def _limits(
     """The log-concave integrand's mode, and where it has fallen by e^-22 on each side."""
 
     def shape(e: Array) -> tuple[Array, Array, Array]:
-        rate, (log_cdf, mills, delta) = (
-            jnp.exp(mean + sigma * e),
-            normal.tail(intercept + slope * e),
-        )
+        rate = jnp.exp(mean + sigma * e)
+        log_cdf, mills, delta = normal.tail(intercept + slope * e)
         value = y * sigma * e - rate - e**2 / 2 + log_cdf
         return value, sigma * (y - rate) - e + slope * mills, sigma**2 * rate + 1 + slope**2 * delta
 

@@ -8,15 +8,28 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from heckjax.models.family import Family, Index, Parameter, Predictions, correlation, scale
+from heckjax.models.family import (
+    Family,
+    Index,
+    Parameter,
+    Predictions,
+    correlated,
+    correlation,
+    scale,
+)
 from heckjax.numerics import student
 
 _MOST_DF = 10_000.0
 _DF = Parameter(
-    "df", 0.0, _MOST_DF, start=math.log(8 / _MOST_DF) / 2, reach=6, prior="Gamma(2, 0.1)",
-    at_boundary=("The degrees of freedom run to infinity: the errors look normal. Use "
-    "model='heckman'."),
-)  # fmt: skip
+    "df",
+    low=0.0,
+    high=_MOST_DF,
+    start=math.log(8 / _MOST_DF) / 2,
+    reach=6,
+    prior="Gamma(2, 0.1)",
+    at_boundary="The degrees of freedom run to infinity: the errors look normal. Use "
+    "model='heckman'.",
+)
 
 
 @dataclass(frozen=True)
@@ -40,13 +53,12 @@ class StudentT(Family):
         return chosen + jnp.where(d, student.log_pdf(r, df) - index["sigma"], 0)
 
     def sample(self, key: Array, index: Index) -> tuple[Array, Array]:
-        selection, a, df = index["selection"], index["rho"], _DF.natural(index["df"])
+        selection, df = index["selection"], _DF.natural(index["df"])
         first, second = jax.random.split(key)
         spread = jnp.sqrt(df / jax.random.chisquare(second, df, selection.shape, selection.dtype))
         u, v = jax.random.normal(first, (2, *selection.shape), selection.dtype) * spread[None]
-        return selection + u > 0, index["outcome"] + jnp.exp(index["sigma"]) * (
-            jnp.tanh(a) * u + v / jnp.cosh(a)
-        )
+        error = correlated(index["rho"], u, v)
+        return selection + u > 0, index["outcome"] + jnp.exp(index["sigma"]) * error
 
     def selection_probability(self, index: Index) -> Array:
         return jnp.exp(student.log_cdf(index["selection"], _DF.natural(index["df"])))

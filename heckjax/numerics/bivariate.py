@@ -17,10 +17,7 @@ _NODES = 28
 
 
 def _range_of(end: Array, intercept: Array, slope: Array) -> tuple[Array, Array]:
-    """Where phi(x) Phi(intercept + slope x) has its mass below `end`.
-
-    Its log's curvature is 1 to 2.
-    """
+    """Where phi(x) Phi(intercept + slope x), of log-curvature 1 to 2, has mass below `end`."""
     mode = -slope * jnp.minimum(intercept, 0) / (1 + slope**2)
     for _ in range(2):
         _, mills, delta = normal.tail(intercept + slope * mode)
@@ -77,11 +74,9 @@ def log_band(h: Array, low: Array, high: Array, a: Array, has_low: Array, has_hi
     """log P(U < h, low < V < high). An end that is absent is infinite, whatever its value."""
     # Take the difference in the nearer tail of V given U < h, so that it does not cancel.
     above = has_low & (~has_high | (low + high > -2 * jnp.tanh(a) * normal.mills(h)))
-    near, far, a = (
-        jnp.where(above, -low, high),
-        jnp.where(above, -high, low),
-        jnp.where(above, -a, a),
-    )
+    near = jnp.where(above, -low, high)
+    far = jnp.where(above, -high, low)
+    a = jnp.where(above, -a, a)
     both = has_low & has_high
     larger, smaller = log_cdf(h[None], jnp.stack([near, jnp.where(both, far, near - 1)]), a[None])
     gap = jnp.minimum(smaller - larger, -jnp.finfo(h.dtype).eps)

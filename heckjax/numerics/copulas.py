@@ -7,28 +7,18 @@ Probabilities near one are carried as log(-log p).
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.nn import softplus
 
 from heckjax.numerics import normal
 from heckjax.numerics.quadrature import log1mexp, nodes_between
-
-# Below this, exp(x) is lost beside one.
-_TINY = -36.0
-
-
-def _log_softplus(x: Array) -> Array:
-    return jnp.where(x < _TINY, x, jnp.log(softplus(jnp.maximum(x, _TINY))))
-
-
-def _log_expm1_exp(x: Array) -> Array:
-    """The inverse of `_log_softplus`."""
-    size = jnp.exp(jnp.maximum(x, _TINY))
-    return jnp.where(x < _TINY, x, size + log1mexp(-size))
+from heckjax.numerics.smooth import log_expm1_exp, log_softplus, logaddexp
 
 
 def _loglog(score: Array) -> Array:
     """log(-log Phi(score))."""
-    return _log_softplus(normal.log_cdf(-score) - normal.log_cdf(score))
+    # Far to the right, -log Phi is the upper tail's mass, which would underflow.
+    far = score > 8.5
+    log_cdf = normal.log_cdf(jnp.where(far, -score, score))
+    return jnp.where(far, log_cdf, jnp.log(-log_cdf))
 
 
 def _log_exprel(x: Array) -> Array:
@@ -52,20 +42,20 @@ def frank(u: Array, v: Array, theta: Array) -> Array:
 
 
 def clayton(u: Array, v: Array, theta: Array) -> Array:
-    inner = theta * normal.log_cdf(v) + _log_expm1_exp(jnp.log(theta) + _loglog(u))
-    return _log_expm1_exp(jnp.log1p(1 / theta) + _log_softplus(inner))
+    inner = theta * normal.log_cdf(v) + log_expm1_exp(jnp.log(theta) + _loglog(u))
+    return log_expm1_exp(jnp.log1p(1 / theta) + log_softplus(inner))
 
 
 def gumbel(u: Array, v: Array, theta: Array) -> Array:
     y = _loglog(v)
-    inner = _log_softplus(theta * (_loglog(u) - y)) - jnp.log(theta)
-    return _log_expm1_exp(jnp.logaddexp(y + _log_expm1_exp(inner), jnp.log(theta - 1) + inner))
+    inner = log_softplus(theta * (_loglog(u) - y)) - jnp.log(theta)
+    return log_expm1_exp(logaddexp(y + log_expm1_exp(inner), jnp.log(theta - 1) + inner))
 
 
 def joe(u: Array, v: Array, theta: Array) -> Array:
-    inner = theta * normal.log_cdf(-u) + _log_expm1_exp(jnp.log(theta) + _loglog(-v))
-    margin = _log_softplus(-_log_expm1_exp(jnp.log(theta) + _loglog(-u)))
-    return _log_expm1_exp(jnp.logaddexp(jnp.log1p(-1 / theta) + _log_softplus(inner), margin))
+    inner = theta * normal.log_cdf(-u) + log_expm1_exp(jnp.log(theta) + _loglog(-v))
+    margin = log_softplus(-log_expm1_exp(jnp.log(theta) + _loglog(-u)))
+    return log_expm1_exp(logaddexp(jnp.log1p(-1 / theta) + log_softplus(inner), margin))
 
 
 def fgm(u: Array, v: Array, theta: Array) -> Array:

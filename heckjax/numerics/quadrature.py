@@ -20,9 +20,7 @@ def nodes_between(low: Array, high: Array, count: int) -> tuple[Array, Array]:
 def log_integral(
     log_integrand: Callable[[Array], Array], low: Array, high: Array, count: int
 ) -> Array:
-    """The limits are taken as constants: the integrand must vanish there, or carry on in another
-    piece.
-    """
+    """The limits count as constants: the integrand must vanish there, or go on in another piece."""
     nodes, log_weights = nodes_between(lax.stop_gradient(low), lax.stop_gradient(high), count)
     return logsumexp(log_integrand(nodes) + log_weights, axis=0)
 

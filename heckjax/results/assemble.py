@@ -18,7 +18,7 @@ from heckjax.models.gaussian import Gaussian
 from heckjax.results.covariance import Influence, likelihood_scores, sandwich, twostep_influence
 from heckjax.results.fit import Fit
 from heckjax.results.hypotheses import ChiSquared, wald
-from heckjax.results.layout import Layout
+from heckjax.results.layout import Layout, labelled
 from heckjax.results.rowwise import Floats
 
 
@@ -55,10 +55,8 @@ def assemble(
         report = (np.asarray(solution.reported.jacobian)[np.ix_(places, layout.real)] @ root).T
         influence = partial(_likelihood_influence, layout, theta, root, report)
         cov = report.T @ report
-    if vcov in ("opg", "robust", "cluster") and status not in (
-        Status.BOUNDARY,
-        Status.NOT_CONVERGED,
-    ):
+    estimated = status not in (Status.BOUNDARY, Status.NOT_CONVERGED)
+    if vcov in ("opg", "robust", "cluster") and estimated:
         cov = sandwich(vcov, sample.survey, influence())
 
     if isinstance(found, MLFit) and dependence:
@@ -66,32 +64,31 @@ def assemble(
     else:
         facts["maxima"] = pd.DataFrame(columns=["loglik", *dependence, "local"])
     if isinstance(found, MLFit) and status in (Status.BOUNDARY, Status.BOUNDARY_HIGHER):
-        edge = layout.split(np.asarray(found.boundary_theta))
-        ends = {
-            p.name: p.natural(edge[p.name][0])
-            for p in family.parameters
-            if not np.isfinite(edge[p.name][0]) and p.reach
-        }
-        facts["boundary"] = {
-            **{k: float(v) for k, v in ends.items()},
-            "loglik": float(found.boundary_loglik) * scale,
-        }
+        facts["boundary"] = _boundary(layout, found)
     said = _status_notes(family, status, facts.get("boundary"), facts.get("raw_rho", {}))
     return Fit(
-        family,
-        method,
-        vcov,
-        sample,
-        params,
-        pd.DataFrame(cov, index, index),
-        theta,
-        influence,
-        estimator,
-        getattr(estimator, "search", "global"),
+        family=family,
+        method=method,
+        vcov=vcov,
+        sample=sample,
+        params=params,
+        cov=pd.DataFrame(cov, index, index),
+        theta=theta,
+        influence=influence,
+        estimator=estimator,
+        search=getattr(estimator, "search", "global"),
         status=status.name.lower(),
         notes=(*said, *notes, *family.notes, *_exclusion_notes(family, sample)),
         **facts,
     )
+
+
+def _boundary(layout: Layout, found: MLFit) -> dict[str, float]:
+    """The parameters that are at an end there, and the log-likelihood."""
+    edge = layout.split(np.asarray(found.boundary_theta))
+    at_end = [p for p in layout.family.parameters if p.reach and not np.isfinite(edge[p.name][0])]
+    ends = {p.name: float(p.natural(edge[p.name][0])) for p in at_end}
+    return ends | {"loglik": float(found.boundary_loglik) * layout.sample.survey.scale}
 
 
 def _likelihood_influence(
@@ -109,7 +106,7 @@ def _twostep_influence(
     assert isinstance(layout.family, Gaussian)
     influence, names = twostep_influence(layout.family, layout.sample, theta, bases, raw_rho)
     labels = [label for name in names for label in layout.labels.get(name, [("error", name)])]
-    report = pd.DataFrame(influence.report, columns=pd.MultiIndex.from_tuples(labels))
+    report = pd.DataFrame(influence.report, columns=labelled(labels))
     for name in (name for name, value in raw_rho.items() if abs(value) > 1):
         report[[("error", name), ("error", name.replace("rho", "sigma"))]] = np.nan
     return influence._replace(report=report[layout.index].to_numpy())
@@ -125,12 +122,8 @@ def independence_tests(fit: Fit, independent_loglik: float) -> dict[str, ChiSqua
     if fit.method == "twostep":
         labels, stem = [("error", name.replace("rho", "lambda")) for _, name in labels], "lambda"
     at = layout.positions(labels)
-    null = (
-        " = ".join(
-            term if equation == "error" else f"{equation}:{term}" for equation, term in labels
-        )
-        + " = 0"
-    )
+    shown = (term if equation == "error" else f"{equation}:{term}" for equation, term in labels)
+    null = " = ".join([*shown, "0"])
     tests = {
         f"wald_{stem}": wald(null, fit.params.to_numpy()[at], fit.cov.to_numpy()[np.ix_(at, at)])
     }

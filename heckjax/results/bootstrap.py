@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from heckjax import runtime
-from heckjax.checks import check_choice, check_count
+from heckjax.checks import check_choice, check_count, check_seed
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import critical_value
 from heckjax.estimation.status import Status, has_estimate, status_names
@@ -19,7 +18,7 @@ from heckjax.results.covariance import totals
 from heckjax.results.layout import Layout
 from heckjax.results.rowwise import Floats, designs_on
 from heckjax.results.text import Shown, Summary
-from heckjax.simulation.batching import batch_size
+from heckjax.simulation.batching import batch_size, in_batches
 from heckjax.simulation.drawing import cell_key
 from heckjax.simulation.resampling import Scheme, refit_batch
 
@@ -49,34 +48,23 @@ class Bootstrap(Shown):
 
     def tidy(self, level: float = 0.95, interval: str = "percentile") -> pd.DataFrame:
         """Standard errors, with "percentile" or "bca" intervals."""
-        z, draws, estimate = (
-            critical_value(level) * np.array([[-1], [1]]),
-            self.draws.to_numpy(),
-            self.params.to_numpy(),
-        )
-        z = np.broadcast_to(z, (2, len(estimate)))
+        draws, estimate = self.draws.to_numpy(), self.params.to_numpy()
+        z = critical_value(level) * np.outer([-1, 1], np.ones(len(estimate)))
         if check_choice("interval", interval, ["percentile", "bca"]) == "bca":
-            below = ((draws < estimate).sum(0) + (draws == estimate).sum(0) / 2 + 0.5) / (
-                len(draws) + 1
-            )
-            z = ndtri(below) + (ndtri(below) + z) / (1 - self.acceleration * (ndtri(below) + z))
-        low, high = np.array(
-            [np.quantile(d, q, method="weibull") for d, q in zip(draws.T, ndtr(z).T, strict=True)]
-        ).T
-        columns = {
-            "estimate": self.params,
-            "std_error": self.se,
-            "bias": self.draws.mean() - self.params,
-        }
-        return pd.DataFrame(columns).assign(conf_low=low, conf_high=high).reset_index()
+            rank = (draws < estimate).sum(0) + (draws == estimate).sum(0) / 2 + 0.5
+            bias = ndtri(rank / (len(draws) + 1))
+            z = bias + (bias + z) / (1 - self.acceleration * (bias + z))
+        pairs = zip(draws.T, ndtr(z).T, strict=True)
+        low, high = np.array([np.quantile(d, q, method="weibull") for d, q in pairs]).T
+        table = pd.DataFrame({"estimate": self.params, "std_error": self.se})
+        table["bias"] = self.draws.mean() - self.params
+        return table.assign(conf_low=low, conf_high=high).reset_index()
 
     def describe(self) -> str:
-        others = ", ".join(
-            f"{n:,} {status}" for status, n in self.statuses.items() if status != "converged"
-        )
-        return f"{self.statuses.sum():,} {self.kind} draws, {self.failed:,} failed" + (
-            f" ({others})" if others else ""
-        )
+        counts = self.statuses.drop("converged", errors="ignore")
+        others = ", ".join(f"{n:,} {status}" for status, n in counts.items())
+        total = f"{self.statuses.sum():,} {self.kind} draws, {self.failed:,} failed"
+        return f"{total} ({others})" if others else total
 
     def _summary(self, level: float) -> Summary:
         bca = self.tidy(level, "bca")
@@ -85,27 +73,19 @@ class Bootstrap(Shown):
             "std_error": "std. err.",
             "conf_low": "[percentile",
             "conf_high": "interval]",
+            "low": "[BCa",
+            "high": "interval]",
         }
-        columns = {
-            name: (title, "#.5g")
-            for name, title in (titles | {"low": "[BCa", "high": "interval]"}).items()
-        }
+        columns = {name: (title, "#.5g") for name, title in titles.items()}
         table = self.tidy(level).assign(low=bca["conf_low"], high=bca["conf_high"])
-        return Summary(
-            "Bootstrap",
-            [("Draws", self.describe()), ("Intervals", f"{100 * level:g}%")],
-            table,
-            columns,
-        )
+        facts = [("Draws", self.describe()), ("Intervals", f"{100 * level:g}%")]
+        return Summary("Bootstrap", facts, table, columns)
 
 
 def _scheme(survey: Survey) -> Scheme:
     n, frequency = len(survey.weights), survey.frequency.astype(int)
-    grouping = (
-        survey.groupings[0]
-        if survey.groupings
-        else Grouping(None, np.zeros(n, int), np.array([frequency.sum()]))
-    )
+    simple = Grouping(None, np.zeros(n, int), np.array([frequency.sum()]))
+    grouping = next(iter(survey.groupings), simple)
     counts, by_row = grouping.counts.astype(int), grouping.units is None
     if counts.sum() > _MOST_TICKETS:
         raise DataError(
@@ -117,19 +97,12 @@ def _scheme(survey: Survey) -> Scheme:
     spare = counts - np.bincount(grouping.strata[members], minlength=len(counts))
     homes = np.r_[grouping.strata[members], np.repeat(np.arange(len(counts)), spare)]
     tickets = np.r_[members, np.full(spare.sum(), len(homes))][np.argsort(homes, kind="stable")]
-    # Rao and Wu: in a stratum of few units, picking one fewer removes a bias that is otherwise
-    # large.
+    # Rao and Wu: picking one fewer removes a bias that is large in a stratum of few units.
     picks = counts - bool(survey.columns.strata)
-    weights = (
-        survey.weights / (frequency if by_row else 1) * (counts / picks)[grouping.strata[units]]
-    )
-    arrays: Any = (
-        np.repeat(counts.cumsum() - counts, picks),
-        np.repeat(counts.cumsum(), picks),
-        tickets,
-        units,
-        weights,
-    )
+    inflation = (counts / picks)[grouping.strata[units]]
+    weights = survey.weights / (frequency if by_row else 1) * inflation
+    ends = np.repeat(counts.cumsum() - counts, picks), np.repeat(counts.cumsum(), picks)
+    arrays: Any = *ends, tickets, units, weights
     return Scheme(*arrays)
 
 
@@ -149,67 +122,39 @@ def _everywhere(fit: "Fit") -> Data:
 
 def bootstrap(fit: "Fit", draws: int, kind: str | None, seed: int) -> Bootstrap:
     survey, draws = fit.sample.survey, check_count("draws", draws, 2, 10**7)
-    if (
-        fit.estimator is None
-        or len(survey.groupings) > 1
-        or fit.status in ("boundary", "not_converged")
-    ):
+    estimated = fit.status not in ("boundary", "not_converged")
+    if fit.estimator is None or not estimated or len(survey.groupings) > 1:
         raise DataError(
             "The bootstrap needs an ML, two-step or OLS estimate, and one-way clusters at most."
         )
     valid = ["cluster"] if survey.columns.clusters else ["pairs"]
     valid += ["parametric"] * (survey.columns.is_simple and not survey.columns.freq_weights)
     kind = check_choice("For this fit's weights and clusters, kind", kind or valid[0], valid)
-    data, scheme = (
-        (_everywhere(fit), None)
-        if kind == "parametric"
-        else (fit.sample.unpadded().data, _scheme(survey))
-    )
+    data = _everywhere(fit) if kind == "parametric" else fit.sample.unpadded().data
+    scheme = None if kind == "parametric" else _scheme(survey)
     theta = np.concatenate([fit.theta[name] for name in fit.family.equations])
-    key, size = (
-        cell_key(check_count("seed", seed, 0, 2**63), {"bootstrap": kind}),
-        batch_size(*data.columns.shape),
-    )
+    key, size = cell_key(check_seed(seed), {"bootstrap": kind}), batch_size(*data.columns.shape)
 
-    def batch(first: int) -> Any:
-        count, numbers = min(size, draws - first), np.arange(first, first + size, dtype=np.uint32)
-        found = runtime.run(
-            refit_batch,
-            (fit.estimator, runtime.on_cpu()),
-            data,
-            scheme,
-            theta,
-            key,
-            numbers,
-            np.int32(count),
-        )
-        return jax.tree.map(lambda x: np.asarray(x)[:count], found)
+    def batch(first: int, count: int) -> Any:
+        numbers = np.arange(first, first + size, dtype=np.uint32)
+        static = fit.estimator, runtime.on_cpu()
+        return runtime.run(refit_batch, static, data, scheme, theta, key, numbers, np.int32(count))
 
-    named, status = jax.tree.map(
-        lambda *parts: np.concatenate(parts), *runtime.in_parallel(batch, range(0, draws, size))
-    )
-    names = [
-        *Layout(fit.family, fit.sample).shown,
-        *(name for name in named if name not in fit.family.equations),
-    ]
+    named, status = in_batches(batch, draws, size)
     usable = has_estimate(status) & (status != Status.BOUNDARY)
     if usable.sum() < 2:
-        raise DataError(
-            f"Nearly every bootstrap draw failed, as {status_names(status[~usable][0])}."
-        )
-    table = pd.DataFrame(
-        np.column_stack([named[name] for name in names])[usable], columns=fit.params.index
-    )
+        reason = status_names(status[~usable][0])
+        raise DataError(f"Nearly every bootstrap draw failed, as {reason}.")
+    derived = [name for name in named if name not in fit.family.equations]
+    shown = Layout(fit.family, fit.sample).shown + derived
+    values = np.column_stack([named[name] for name in shown])[usable]
+    table = pd.DataFrame(values, columns=fit.params.index)
+    statuses = pd.Series(status_names(status)).value_counts()
+    return Bootstrap(kind, fit.params, table, statuses, _acceleration(fit))
 
-    # Efron's acceleration, from the units' influence in place of a jackknife.
-    influence = fit.influence()
-    each, copies = totals(
-        survey,
-        next(iter(survey.groupings), None),
-        influence.scores,
-        influence.basis @ influence.report,
-    )
-    acceleration = np.nan_to_num(copies @ each**3 / (6 * (copies @ each**2) ** 1.5))
-    return Bootstrap(
-        kind, fit.params, table, pd.Series(status_names(status)).value_counts(), acceleration
-    )
+
+def _acceleration(fit: "Fit") -> Floats:
+    """Efron's, from the units' influence in place of a jackknife."""
+    survey, (scores, basis, report) = fit.sample.survey, fit.influence()
+    each, copies = totals(survey, next(iter(survey.groupings), None), scores, basis @ report)
+    return np.nan_to_num(copies @ each**3 / (6 * (copies @ each**2) ** 1.5))

@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ import pandas as pd
 from heckjax.checks import check_choice, check_count
 from heckjax.errors import DataError
 from heckjax.results.export import csv_text, html_table, latex_row, latex_text
+from heckjax.results.layout import labelled
 from heckjax.results.text import Shown, Text, aligned, number
 
 if TYPE_CHECKING:
@@ -40,41 +42,32 @@ class Comparison:
             labels, key=lambda k: ({"selection": 1, "error": 2}.get(k[0], 0), equations.index(k[0]))
         )
 
-    def _cell(self, table: pd.DataFrame, label: tuple[str, str]) -> tuple[str, str]:
-        if label not in table.index:
+    def _cell(self, row: Mapping[str, float] | None) -> tuple[str, str]:
+        if row is None:
             return "", ""
-        row = table.loc[label]
         # Small coefficients get more decimals, so that the error keeps two digits.
         size = row["std_error"] if row["std_error"] > 0 else abs(row["estimate"])
-        spec = (
-            f".{max(self.digits, 1 - int(np.floor(np.log10(size)))) if size > 0 else self.digits}f"
-        )
+        digits = max(self.digits, 1 - int(np.floor(np.log10(size)))) if size > 0 else self.digits
         stars = next((s for p, s in _STARS if self.stars and row.get("p_value", 1) < p), "")
-        error = number(row["std_error"], spec)
-        return number(row["estimate"], spec) + stars, f"({error})" if error else ""
+        estimate, error = (number(row[name], f".{digits}f") for name in ("estimate", "std_error"))
+        return estimate + stars, f"({error})" if error else ""
 
     def _rows(self) -> tuple[list[list[str]], list[list[str]]]:
         """The coefficients, in which a row of one cell is a heading, and the statistics."""
-        body, last = [], None
-        for equation, term in self._labels():
-            estimates, errors = zip(
-                *(self._cell(t, (equation, term)) for t in self.tables.values()), strict=True
-            )
-            body += (
-                [[equation]] * (equation != last)
-                + [[term, *estimates]]
-                + [["", *errors]] * any(errors)
-            )
-            last = equation
+        records = [table.to_dict("index") for table in self.tables.values()]
+        body: list[list[str]] = []
+        for equation, labels in groupby(self._labels(), key=lambda label: label[0]):
+            body.append([equation])
+            for label in labels:
+                estimates, errors = zip(*(self._cell(r.get(label)) for r in records), strict=True)
+                body.append([label[1], *estimates])
+                if any(errors):
+                    body.append(["", *errors])
 
         def shown(value: Any) -> str:
-            return (
-                number(value, ".2f")
-                if isinstance(value, float)
-                else f"{value:,}"
-                if isinstance(value, int)
-                else value
-            )
+            if isinstance(value, float):
+                return number(value, ".2f")
+            return f"{value:,}" if isinstance(value, int) else value
 
         names = dict.fromkeys(name for each in self.statistics.values() for name in each)
         foot = [
@@ -149,7 +142,7 @@ class Comparison:
 
     def to_frame(self) -> pd.DataFrame:
         """Unrounded: a row for each parameter, with each result's estimate and its error."""
-        index = pd.MultiIndex.from_tuples(self._labels(), names=["equation", "term"])
+        index = labelled(self._labels())
         columns = {
             f"{name}{end}": table[column]
             for name, table in self.tables.items()

@@ -58,9 +58,12 @@ def likelihood_scores(family: Family, sample: Sample, theta: Mapping[str, Floats
 
 
 def twostep_influence(
-    family: Gaussian, sample: Sample, theta: Mapping[str, Floats], bases: Mapping[str, Floats],
+    family: Gaussian,
+    sample: Sample,
+    theta: Mapping[str, Floats],
+    bases: Mapping[str, Floats],
     raw_rho: Mapping[str, float],
-) -> tuple[Influence, list[str]]:  # fmt: skip
+) -> tuple[Influence, list[str]]:
     """Both steps' estimating equations, stacked. Also returns the names of the blocks reported."""
     designs, n = sample.designs(bases), len(sample.rows)
     index = indices_of(designs, theta)

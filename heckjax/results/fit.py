@@ -130,9 +130,14 @@ class Fit(Shown):
         return pd.Series(rowwise(prediction, (self.family, kind), index), labels, name=kind)
 
     def marginal_effects(
-        self, kind: str, variables: Sequence[str] | None = None, *,
-        at: Mapping[str, Any] | str | None = None, data: Any = None, level: float = 0.95,
-    ) -> pd.DataFrame:  # fmt: skip
+        self,
+        kind: str,
+        variables: Sequence[str] | None = None,
+        *,
+        at: Mapping[str, Any] | str | None = None,
+        data: Any = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
         """Each variable's effect on a prediction, through every term of every equation.
 
         A factor gets discrete changes from its first level. The effects are averaged over the

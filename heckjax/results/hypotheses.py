@@ -33,10 +33,8 @@ def wald(null: str, values: Floats, cov: Floats) -> ChiSquared:
         return ChiSquared("Wald", null, np.nan, len(values))
     se = np.sqrt(np.diag(cov))
     with np.errstate(all="ignore"):
-        standard, correlation = (
-            np.nan_to_num(values / se, posinf=0, neginf=0),
-            np.nan_to_num(cov / np.outer(se, se)),
-        )
+        standard = np.nan_to_num(values / se, posinf=0, neginf=0)
+        correlation = np.nan_to_num(cov / np.outer(se, se))
     # Redundant restrictions, or too few clusters, lower the rank and so the degrees of freedom.
     spectrum, vectors = np.linalg.eigh(correlation)
     kept = spectrum > 1e-11 * spectrum.max()

@@ -70,15 +70,15 @@ class Layout:
         order = {label: position for position, label in enumerate(self.reported)}
         return [order[label] for label in labels]
 
-    def natural_table(self, thetas: Floats) -> pd.DataFrame:
-        """A row for each theta: the error parameters by name, then "equation:term"."""
+    def natural_columns(self, thetas: Floats) -> dict[str, Floats]:
+        """A value for each theta, of the error parameters by name, then "equation:term"."""
         parts = self.split(thetas)
         columns = {p.name: p.natural(parts[p.name][:, 0]) for p in self.family.parameters}
         for name in filter(self.sample.regressors.__contains__, self.shown):
             columns |= {
                 ":".join(key): c for key, c in zip(self.labels[name], parts[name].T, strict=True)
             }
-        return pd.DataFrame(columns)
+        return columns
 
     def theta_cov(
         self, theta: Mapping[str, Floats], cov: pd.DataFrame, through_lambda: bool

@@ -17,6 +17,7 @@ from heckjax.frames.sample import describe_dropped
 from heckjax.frames.treatment import Units
 from heckjax.results.balance import balance_table
 from heckjax.results.inference import wald_columns, wald_table
+from heckjax.results.layout import labelled
 from heckjax.results.rowwise import Floats
 from heckjax.results.text import Shown, Summary
 
@@ -130,17 +131,13 @@ class Match(Shown):
         return pd.DataFrame(columns | {"weight": weight[order], "distance": distance[order]})
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        index = pd.MultiIndex.from_tuples(
-            [("effect", self.options.estimand)], names=["equation", "term"]
-        )
+        index = labelled([("effect", self.options.estimand)])
         return wald_table(
             pd.Series([self.estimate], index), np.array([self.se]), level
         ).reset_index()
 
     def balance(self) -> pd.DataFrame:
-        """The groups' means and differences, for the score and each term, before and after
-        matching.
-        """
+        """The groups' means and differences, for the score and each term, before and after."""
         sample, terms = self.units.sample, self.units.sample.regressors["selection"].terms
         columns = {"score": self._score} | dict(
             zip(terms, sample.design("selection").T, strict=True)
@@ -166,67 +163,51 @@ class Match(Shown):
         options, sample, matched = self.options, self.units.sample, self.matched
         yield "Treatment", sample.responses["selection"]
         yield "Outcome", self.units.outcome
-        yield (
-            "Observations",
-            f"{len(sample.d):,} ({sample.d.sum():,} treated, {(~sample.d).sum():,} controls)",
-        )
+        treated, controls = sample.d.sum(), (~sample.d).sum()
+        yield "Observations", f"{len(sample.d):,} ({treated:,} treated, {controls:,} controls)"
         if sample.dropped:
             yield "Rows dropped", describe_dropped(sample.dropped)
         share = f"population share {options.population_share or 'unknown'}"
         yield "Sampling", f"choice-based, {share}" if self.choice_based else "random"
         scope = "sample" if options.sample_variance else "population"
-        yield (
-            "Estimand",
-            (
-                f"{options.estimand.upper()}, the {scope}'s average effect "
-                f"{_ESTIMANDS[options.estimand]}"
-            ),
-        )
+        effect = f"the {scope}'s average effect {_ESTIMANDS[options.estimand]}"
+        yield "Estimand", f"{options.estimand.upper()}, {effect}"
         yield "Score", f"{self.scale.replace('_', '-')} of a logit" if self.scale else "given"
-        widths = " and ".join(f"{each.bandwidth:.3g}" for each in matched.directions)
-        methods = {"nearest": f"{options.neighbors} nearest", "radius": "all within the caliper"}
-        yield (
-            "Method",
-            methods.get(options.method, f"{options.method}, Epanechnikov, bandwidth {widths} sd"),
-        )
-        yield "Replacement", "with" if options.replace else "without (greedy)"
-        yield "Ties", "averaged"
-        caliper = (
-            options.caliper
-            and f"{options.caliper:g} sd of the score ({options.caliper * matched.spread:.4g})"
-        )
-        yield "Caliper", caliper or "none"
-        if self.trim or options.common_support:
-            yield (
-                "Trimming",
-                f"probability in [{self.trim:g}, {1 - self.trim:g}]"
-                if self.trim
-                else "common support",
-            )
-        if self.units.adjust is not None:
-            yield "Bias adjustment", ", ".join(self.units.adjust_terms)
+        yield from self._method_facts()
         for each in matched.directions:
             trimmed, unmatched = (~each.eligible).sum(), (each.eligible & (each.weights == 0)).sum()
-            lost = (
-                f"{trimmed:,} trimmed, {unmatched:,} without a match"
-                if trimmed + unmatched
-                else "none"
+            lost = f"{trimmed:,} trimmed, {unmatched:,} without a match"
+            yield (
+                f"{_GROUPS[each.side].capitalize()} dropped",
+                lost if trimmed + unmatched else "none",
             )
-            yield f"{_GROUPS[each.side].capitalize()} dropped", lost
-        yield (
-            "Effective size",
-            ", ".join(f"{n:,.1f} {name}" for name, n in self.effective_sample_size.items()),
-        )
-        errors = (
-            f"Abadie-Imbens {2006 if self.score_known else 2016}, "
-            f"{'hetero' if options.variance_neighbors else 'homo'}skedastic"
-        )
+        sizes = (f"{n:,.1f} {name}" for name, n in self.effective_sample_size.items())
+        yield "Effective size", ", ".join(sizes)
+        spread = "heteroskedastic" if options.variance_neighbors else "homoskedastic"
+        errors = f"Abadie-Imbens {2006 if self.score_known else 2016}, {spread}"
         if options.smooths:
             errors = f"stratified bootstrap, {self.draws:,} draws ({self.failed_draws} failed)"
-        yield (
-            "Standard error",
-            f"{errors}, score {'taken as known' if self.score_known else 'estimated'}",
-        )
+        score = "taken as known" if self.score_known else "estimated"
+        yield "Standard error", f"{errors}, score {score}"
+
+    def _method_facts(self) -> Iterator[tuple[str, str]]:
+        options, matched = self.options, self.matched
+        widths = " and ".join(f"{each.bandwidth:.3g}" for each in matched.directions)
+        methods = {"nearest": f"{options.neighbors} nearest", "radius": "all within the caliper"}
+        smooth = f"{options.method}, Epanechnikov, bandwidth {widths} sd"
+        yield "Method", methods.get(options.method, smooth)
+        yield "Replacement", "with" if options.replace else "without (greedy)"
+        yield "Ties", "averaged"
+        if caliper := options.caliper:
+            yield "Caliper", f"{caliper:g} sd of the score ({caliper * matched.spread:.4g})"
+        else:
+            yield "Caliper", "none"
+        if self.trim:
+            yield "Trimming", f"probability in [{self.trim:g}, {1 - self.trim:g}]"
+        elif options.common_support:
+            yield "Trimming", "common support"
+        if self.units.adjust is not None:
+            yield "Bias adjustment", ", ".join(self.units.adjust_terms)
 
     @property
     def label(self) -> str:

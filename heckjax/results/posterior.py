@@ -88,9 +88,7 @@ class Posterior(Shown):
 
     @property
     def theta(self) -> dict[str, Floats]:
-        """Each equation's coefficients, a row for each draw, with error parameters on their link's
-        scale.
-        """
+        """As `Fit.theta`, with a row for each draw."""
         theta = np.asarray(self.iterations.theta)
         return Layout(self.family, self.sample).split(theta.reshape(-1, theta.shape[2]))
 
@@ -110,25 +108,20 @@ class Posterior(Shown):
         found, (chains, draws, _) = self.diagnostics, self.values.shape
         if self.divergences:
             yield (
-                f"{self.divergences} of {chains * draws:,} transitions diverged even with "
-                "very small "
-                "steps, so the draws may be biased. Use tighter priors, above all on rho, or a "
-                "simpler model."
+                f"{self.divergences} of {chains * draws:,} transitions diverged even with very "
+                "small steps, so the draws may be biased. Use tighter priors, above all on rho, "
+                "or a simpler model."
             )
+        names, ess = list(map(":".join, self.labels)), np.minimum(found.ess_bulk, found.ess_tail)
         if not found.r_hat.max() <= 1.01:
             yield (
-                f"R-hat is {found.r_hat.max():.3f} for "
-                f"{':'.join(self.labels[int(found.r_hat.argmax())])}, "
-                "above 1.01: the chains disagree. Raise draws, and look at plot_traces()."
+                f"R-hat is {found.r_hat.max():.3f} for {names[found.r_hat.argmax()]}, above 1.01: "
+                "the chains disagree. Raise draws, and look at plot_traces()."
             )
-        if (
-            not (ess := np.minimum(found.ess_bulk, found.ess_tail)).min()
-            >= _MIN_ESS_A_CHAIN * chains
-        ):
+        if not ess.min() >= _MIN_ESS_A_CHAIN * chains:
             yield (
-                f"The effective sample size is {ess.min():.0f} for "
-                f"{':'.join(self.labels[ess.argmin()])}, "
-                f"under {_MIN_ESS_A_CHAIN} a chain. Raise draws."
+                f"The effective sample size is {ess.min():.0f} for {names[ess.argmin()]}, under "
+                f"{_MIN_ESS_A_CHAIN} a chain. Raise draws."
             )
 
     @property
@@ -187,10 +180,8 @@ class Posterior(Shown):
         posterior, coords, dims = dict[str, Any](), dict[str, Any](), dict[str, Any]()
         for equation in self.labels.unique("equation"):
             inside = self.labels.get_level_values("equation") == equation
-            terms, values = (
-                list(self.labels.get_level_values("term")[inside]),
-                self.values[..., inside],
-            )
+            terms = list(self.labels.get_level_values("term")[inside])
+            values = self.values[..., inside]
             if equation == "error":
                 posterior |= dict(zip(terms, np.moveaxis(values, 2, 0), strict=True))
             else:
@@ -205,11 +196,8 @@ class Posterior(Shown):
             groups["log_likelihood"] = {
                 "y": predictive.pointwise(self, rows).reshape(chains, draws, -1)
             }
-        seen = self.family.rows_used("y", self.sample.d)
-        groups["observed_data"] = {
-            "d": self.sample.d[rows],
-            "y": np.where(seen, self.sample.y, np.nan)[rows],
-        }
+        d, y = predictive.observed(self)
+        groups["observed_data"] = {"d": d == 1, "y": y}
         dims |= {"d": ["row"], "y": ["row"]}
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(**groups, coords=coords, dims=dims)

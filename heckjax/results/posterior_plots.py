@@ -99,10 +99,8 @@ def prior_and_posterior(posterior: "Posterior", name: str) -> Figure:
     if name not in posterior.priors:
         raise DataError(f"{name} is derived from other parameters, and has no prior of its own.")
     parameter = next(p for p in posterior.family.parameters if p.name == name)
-    prior, grid = (
-        posterior.priors[name].distribution,
-        parameter.natural(np.sinh(np.linspace(-3.3, 3.3, 4001))),
-    )
+    prior = posterior.priors[name].distribution
+    grid = parameter.natural(np.sinh(np.linspace(-3.3, 3.3, 4001)))
     grid = np.union1d(grid, np.linspace(values.min(), values.max(), 200))
     with runtime.precision():
         inside = np.asarray(prior.support(grid)).ravel()
@@ -122,10 +120,8 @@ def prior_and_posterior(posterior: "Posterior", name: str) -> Figure:
 
 
 def replications(posterior: "Posterior", draws: int, seed: int) -> Figure:
-    (_, actual), (_, replicated) = (
-        predictive.observed(posterior),
-        predictive.replicate_fitted(posterior, draws, seed),
-    )
+    _, actual = predictive.observed(posterior)
+    _, replicated = predictive.replicate_fitted(posterior, draws, seed)
     low, high = np.nanquantile(np.vstack([actual, replicated]), [0.002, 0.998])
     edges = np.linspace(min(low, np.nanmin(actual)), max(high, np.nanmax(actual)), 41)
     figure, ((axis,),) = panels(1, 1, 5.5, 2.8)

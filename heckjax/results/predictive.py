@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from heckjax.checks import check_count
+from heckjax.checks import check_count, check_seed
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import critical_value
 from heckjax.results.rowwise import (
@@ -35,13 +35,8 @@ def _pieces(designs: Mapping[str, Floats], theta: Mapping[str, Floats]) -> Any:
     step = max(_AT_ONCE // draws, 1)
     for first in range(0, rows, step):
         piece = slice(first, min(first + step, rows))
-        yield (
-            piece,
-            {
-                name: (theta[base_of(name)] @ design[piece].T).ravel()
-                for name, design in designs.items()
-            },
-        )
+        indices = {name: theta[base_of(name)] @ x[piece].T for name, x in designs.items()}
+        yield piece, {name: values.ravel() for name, values in indices.items()}
 
 
 def _table(draws: int, rows: int, advice: str) -> Floats:
@@ -72,21 +67,13 @@ def observations(posterior: "Posterior") -> NDArray[np.intp]:
     return np.repeat(np.arange(len(sample.d)), (sample.survey.frequency * described).astype(int))
 
 
-def _fitted_designs(posterior: "Posterior", rows: NDArray[np.intp]) -> dict[str, Floats]:
-    return {name: posterior.sample.design(name)[rows] for name in posterior.family.equations}
-
-
 def pointwise(posterior: "Posterior", rows: NDArray[np.intp]) -> Floats:
     draws, d, y = len(posterior.draws), posterior.sample.d[rows], posterior.sample.y[rows]
     table = _table(draws, len(rows), "Pass log_likelihood=False, or keep fewer draws.")
-    for piece, index in _pieces(_fitted_designs(posterior, rows), posterior.theta):
-        values = rowwise(
-            log_density,
-            (posterior.family,),
-            index,
-            np.tile(d[piece], draws),
-            np.tile(y[piece], draws),
-        )
+    designs = {name: posterior.sample.design(name)[rows] for name in posterior.family.equations}
+    for piece, index in _pieces(designs, posterior.theta):
+        seen = np.tile(d[piece], draws), np.tile(y[piece], draws)
+        values = rowwise(log_density, (posterior.family,), index, *seen)
         table[:, piece] = values.reshape(draws, -1)
     return table
 
@@ -105,9 +92,7 @@ def replicate(posterior: "Posterior", data: Any, draws: int, seed: int) -> tuple
     d, y = (_table(draws, len(labels), "Ask for fewer draws.") for _ in range(2))
     for piece, index in _pieces(designs, theta):
         size = draws * (piece.stop - piece.start)
-        key = np.broadcast_to(
-            cell_key(check_count("seed", seed, 0, 2**63), {"row": piece.start}), (size, 2)
-        )
+        key = np.broadcast_to(cell_key(check_seed(seed), {"row": piece.start}), (size, 2))
         chosen, outcome = rowwise(drawn, (family,), index, key, np.arange(size, dtype=np.uint32))
         known = ~np.isnan(index.get("selection", np.zeros(size)))
         complete = np.all([~np.isnan(values) for values in index.values()], axis=0)
@@ -120,9 +105,8 @@ def replicate(posterior: "Posterior", data: Any, draws: int, seed: int) -> tuple
 
 def observed(posterior: "Posterior") -> tuple[Floats, Floats]:
     rows, sample = observations(posterior), posterior.sample
-    return sample.d[rows] * 1.0, np.where(
-        posterior.family.rows_used("y", sample.d), sample.y, np.nan
-    )[rows]
+    y = np.where(posterior.family.rows_used("y", sample.d), sample.y, np.nan)
+    return sample.d[rows] * 1.0, y[rows]
 
 
 def replicate_fitted(posterior: "Posterior", draws: int, seed: int) -> tuple[Floats, Floats]:

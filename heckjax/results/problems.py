@@ -58,12 +58,11 @@ def raise_if_unidentified(status: Status, family: Family, sample: Sample, drift:
             if name in moves
         }
         name = max(pulls, key=pulls.__getitem__)
+        cause = _separating(family, sample, name, moves[name])
         raise DataError(
-            f"Separation: {_separating(family, sample, name, moves[name])} predicts "
-            f"{sample.responses[name]!r} "
-            "perfectly on some or all rows, so its coefficient is infinite. Remove it "
-            f"from the {name} "
-            "formula, merge its categories, or drop those rows."
+            f"Separation: {cause} predicts {sample.responses[name]!r} perfectly on some or all "
+            f"rows, so its coefficient is infinite. Remove it from the {name} formula, merge its "
+            "categories, or drop those rows."
         )
     if status == Status.NOT_IDENTIFIED:
         raise DataError(
@@ -81,6 +80,12 @@ def _separating(family: Family, sample: Sample, name: str, drift: Any) -> str:
     ones, zeros = design[high], design[~high]
     apart = (ones.min(0) >= zeros.max(0)) | (ones.max(0) <= zeros.min(0))
     if (alone := apart & (np.ptp(design, axis=0) > 0)).any():
-        return " and ".join(terms[alone])
+        return _listed(terms[alone], " and ")
     pull = np.abs(drift) * design.std(0)
-    return "a combination of " + ", ".join(terms[pull > 0.02 * pull.max()])
+    return "a combination of " + _listed(terms[pull > 0.02 * pull.max()], ", ")
+
+
+def _listed(terms: Any, joiner: str, most: int = 8) -> str:
+    return joiner.join(terms[:most]) + (
+        f" and {len(terms) - most} more" if terms[most:].size else ""
+    )

@@ -19,7 +19,7 @@ from heckjax.frames.sample import Sample
 from heckjax.models import Family, Index
 from heckjax.models.family import by_index
 from heckjax.numerics.trees import head, joined
-from heckjax.runtime import KEY_IMPL
+from heckjax.runtime import as_key
 
 Floats = NDArray[np.float64]
 
@@ -65,9 +65,7 @@ def log_density(family: Family, index: Index, d: Array, y: Array) -> Array:
 
 def drawn(family: Family, index: Index, key: Array, number: Array) -> tuple[Array, Array]:
     """`key` repeats one key's data on every row, and `number` tells the pieces apart."""
-    return family.sample(
-        jax.random.fold_in(jax.random.wrap_key_data(key[0], impl=KEY_IMPL), number[0]), index
-    )
+    return family.sample(jax.random.fold_in(as_key(key[0]), number[0]), index)
 
 
 def index_scores(family: Family, index: Index, d: Array, y: Array) -> Index:

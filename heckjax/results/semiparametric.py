@@ -14,6 +14,7 @@ from heckjax.frames.sample import Sample
 from heckjax.models import Heckman, Logit
 from heckjax.results.covariance import Influence, sandwich
 from heckjax.results.fit import Fit
+from heckjax.results.layout import labelled
 from heckjax.results.problems import raise_if_unidentified, without_collinear
 from heckjax.simulation.batching import plan_for_one
 
@@ -51,22 +52,19 @@ def fit_semiparametric(
         Status.SEPARATION if status else Status.CONVERGED, Logit(), sample, logit.drift
     )
     selection, outcome = (sample.regressors[name].terms for name in ("selection", "outcome"))
-    kept, k, n = (
-        [j for j, term in enumerate(outcome) if term != "Intercept"],
-        len(selection),
-        len(sample.rows),
-    )
+    kept = [j for j, term in enumerate(outcome) if term != "Intercept"]
+    k = len(selection)
+    n = len(sample.rows)
     labels = [("selection", term) for term in selection] + [("outcome", outcome[j]) for j in kept]
-    index = pd.MultiIndex.from_tuples(labels, names=["equation", "term"])
+    index = labelled(labels)
     influence = np.hstack([influence[:n, :k], slopes.influence[:n, kept]])
     units = np.diag(influence.std(0))
     rows = partial(Influence, [(np.ones(n), influence)], np.linalg.inv(units), units)
-    how = (
-        "a polynomial of order "
-        f"{slopes.order}{'' if order else ', chosen by cross-validation,'} in the log-odds"
-        if control == "series"
-        else f"differenced out of pairs with near log-odds (bandwidth {slopes.bandwidth:.3g} sd)"
-    )
+    if control == "series":
+        chosen = "" if order else ", chosen by cross-validation,"
+        how = f"a polynomial of order {slopes.order}{chosen} in the log-odds"
+    else:
+        how = f"differenced out of pairs with near log-odds (bandwidth {slopes.bandwidth:.3g} sd)"
     notes += [
         f"Selection is a logit, and its effect on the outcome is {how}.",
         "The outcome's intercept is not identified, so none is shown.",

@@ -73,9 +73,9 @@ def _maxima(fit: "Fit") -> list[str]:
     lines[1] += "  reported"
     for rank in fit.maxima.index[fit.maxima["local"]]:
         lines[rank + 1] += ", and " if rank == 0 else "  "
-        lines[rank + 1] += 'what search="local" gives' + ", as Stata, R and gretl do" * isinstance(
-            fit.family, Gaussian
-        )
+        lines[rank + 1] += 'what search="local" gives'
+        if isinstance(fit.family, Gaussian):
+            lines[rank + 1] += ", as Stata, R and gretl do"
     if not fit.maxima["local"].any():
         lines.append('search="local" reaches none of them.')
     return [f"The likelihood has {len(fit.maxima)} maxima:", *lines]

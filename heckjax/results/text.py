@@ -56,46 +56,22 @@ class Summary:
         for equation, part in self.table.groupby("equation", sort=False):
             rows.append([str(equation)])
             for record in part.to_dict("records"):
-                rows.append(
-                    [
-                        f"  {record['term']}",
-                        *(number(record[k], spec) for k, (_, spec) in self.columns.items()),
-                    ]
-                )
+                cells = (number(record[name], spec) for name, (_, spec) in self.columns.items())
+                rows.append([f"  {record['term']}", *cells])
         return rows
 
     def text(self) -> Text:
-        head, *body = aligned(
-            [row + [""] * (len(self.columns) + 1 - len(row)) for row in self._rows()]
-        )
-        lines = [
-            self.title,
-            "",
-            *aligned(self.facts, left=2),
-            "",
-            *self.before,
-            *[""] * bool(self.before),
-        ]
-        return Text(
-            "\n".join(
-                [
-                    *lines,
-                    head,
-                    "-" * len(head),
-                    *body,
-                    "-" * len(head),
-                    *self.after,
-                    *wrapped(self.notes),
-                ]
-            )
-        )
+        width = len(self.columns) + 1
+        head, *body = aligned([row + [""] * (width - len(row)) for row in self._rows()])
+        rule = "-" * len(head)
+        table = [head, rule, *body, rule, *self.after, *wrapped(self.notes)]
+        parts = [self.title], aligned(self.facts, left=2), self.before, table
+        return Text("\n\n".join("\n".join(lines) for lines in parts if lines))
 
     def html(self) -> str:
         head, *body = self._rows()
-        top, bottom = (
-            [*aligned(self.facts, left=2), *self.before],
-            [*self.after, *wrapped(self.notes)],
-        )
+        top = [*aligned(self.facts, left=2), *self.before]
+        bottom = [*self.after, *wrapped(self.notes)]
         above, below = (escape("\n".join(lines)) for lines in (top, bottom))
         return (
             f"<b>{escape(self.title)}</b>"

@@ -13,8 +13,8 @@ from heckjax import runtime
 from heckjax.estimation.estimators import Estimate, Estimator
 from heckjax.estimation.problem import Plan
 from heckjax.models.likelihood import Data
-from heckjax.numerics.trees import head, row_of, set_row
-from heckjax.runtime import KEY_IMPL
+from heckjax.numerics.trees import head, joined, row_of, set_row
+from heckjax.runtime import as_key
 
 # A CPU's batch stays in cache, and is long enough to hide the cost of a call. An accelerator's
 # is as wide as about 4 GB of working memory allows.
@@ -81,6 +81,16 @@ def batch_size(rows: int, columns: int) -> int:
     return min(1 << max(fitting.bit_length() - 1, 0), _MOST_IN_A_BATCH[cpu])
 
 
+def in_batches(work: Callable[[int, int], Any], total: int, size: int, dtype: Any = float) -> Any:
+    """`work(first, count)` on every core, for each batch of `total` items, joined."""
+
+    def batch(first: int) -> Any:
+        count = min(size, total - first)
+        return head(work(first, count), count)
+
+    return joined(runtime.in_parallel(batch, range(0, total, size), dtype))
+
+
 def over_batch(one: Callable[[Any], Any], cpu: bool, batch: Any, count: Array) -> Any:
     """Map over the first `count` items. A CPU takes them in turn, so none waits for another."""
     if not cpu:
@@ -115,7 +125,7 @@ def estimate_batch(
         differs = (shared & (Z[:, jnp.minimum(sharing.source, Z.shape[1] - 1)] != X)).any(1)
         if family := getattr(estimator, "family", None):
             differs &= family.rows_used("y", data.d)
-        estimate = estimator(jax.random.wrap_key_data(key, impl=KEY_IMPL), data, plan)
+        estimate = estimator(as_key(key), data, plan)
         return estimate._replace(status=jnp.asarray(estimate.status, jnp.int32)), ~differs.any()
 
     return over_batch(one, cpu, (keys, batch), count)

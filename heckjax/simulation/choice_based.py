@@ -11,7 +11,14 @@ from scipy import special
 
 from heckjax.checks import check_count, check_number
 from heckjax.numerics.linalg import matmul
-from heckjax.simulation.designs import MOST_ROWS, Design, Draw, intercept_for
+from heckjax.simulation.designs import (
+    MOST_ROWS,
+    Design,
+    Draw,
+    intercept_for,
+    normal_rows,
+    with_intercept,
+)
 
 _MOST_ROUNDS = 100_000
 _SLOPES = np.array([0.6, 0.4, -0.8])
@@ -33,12 +40,8 @@ def choice_based(draw: Callable[[Array], Draw], key: Array, share: Array | float
         X, Z, D, y, _ = Draw(*draw(jax.random.fold_in(key, round_)))
         d = D != 0
         ones, zeros = (jnp.cumsum(group, dtype=jnp.int32) for group in (d, ~d))
-        slot = (
-            jnp.where(
-                d, jnp.where(treated + ones <= quota, treated + ones, n + 1), controls + zeros
-            )
-            - 1
-        )
+        in_quota = jnp.where(treated + ones <= quota, treated + ones, n + 1)
+        slot = jnp.where(d, in_quota, controls + zeros) - 1
         kept = jax.tree.map(
             lambda table, new: table.at[slot].set(new, mode="drop"), kept, (X, Z, y)
         )
@@ -99,11 +102,8 @@ def _draw_treatment(
     truth |= {"outcome": jnp.asarray(_TREATED), "sigma": 1.0, "rho": rho, "lambda": rho}
 
     def population(key: Array) -> Draw:
-        normals = jax.random.normal(key, (n, 5))
-        Z, u, noise = (
-            jnp.pad(normals[:, :3], ((0, 0), (1, 0)), constant_values=1),
-            *normals[:, 3:].T,
-        )
+        normals = normal_rows(key, n, 5)
+        Z, u, noise = with_intercept(normals[:, :3]), *normals[:, 3:].T
         D = intercept + matmul(Z[:, 1:], jnp.asarray(_SLOPES)) + logistic(u) > 0
         y0, y1 = (matmul(Z[:, :3], jnp.asarray(beta)) for beta in (_UNTREATED, _TREATED))
         y = jnp.where(D, y1 + rho * u + jnp.sqrt(1 - rho**2) * noise, y0 + noise)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from heckjax.checks import check_choice, check_count, check_number, check_vector
 from heckjax.errors import DataError
@@ -98,6 +98,15 @@ def heckman_design(
     return Design(_draw_heckman, values | shape, term_names(kx, kz))
 
 
+def normal_rows(key: Array, n: int, k: int) -> Array:
+    """`jax.random.normal(key, (n, k))`, drawn flat: XLA would not vectorise over a short k."""
+    return lax.optimization_barrier(jax.random.normal(key, (n * k,))).reshape(n, k)
+
+
+def with_intercept(columns: Array) -> Array:
+    return jnp.pad(columns, ((0, 0), (1, 0)), constant_values=1)
+
+
 def term_names(kx: int, kz: int) -> dict[str, list[str]]:
     names = [
         "Intercept",
@@ -121,16 +130,26 @@ def intercept_for(share: float, spread: float, cdf: Callable[[Any], Any]) -> flo
 
 
 def _draw_heckman(
-    key: Array, *, cell_key: Array, n: int, beta: Array, gamma: Array, sigma: Array, rho: Array,
-    correlation: Array, fixed: bool, errors: str, **shape: Array,
-) -> Draw:  # fmt: skip
+    key: Array,
+    *,
+    cell_key: Array,
+    n: int,
+    beta: Array,
+    gamma: Array,
+    sigma: Array,
+    rho: Array,
+    correlation: Array,
+    fixed: bool,
+    errors: str,
+    **shape: Array,
+) -> Draw:
     for_regressors, for_errors = jax.random.split(key)
     k = max(len(beta), len(gamma)) - 1
-    normals = jax.random.normal(cell_key if fixed else for_regressors, (n, k))
+    normals = normal_rows(cell_key if fixed else for_regressors, n, k)
     # The symmetric square root of the equicorrelation matrix.
     own, common = jnp.sqrt(1 - correlation), jnp.sqrt(1 + (k - 1) * correlation)
     normals = own * normals + (common - own) * normals.sum(1, keepdims=True) / max(k, 1)
-    columns = jnp.pad(normals, ((0, 0), (1, 0)), constant_values=1)
+    columns = with_intercept(normals)
     X, Z = columns[:, : len(beta)], columns[:, : len(gamma)]
     u, v = LAWS[errors].draw(for_errors, n, shape)
     D = matmul(Z, gamma) + u > 0

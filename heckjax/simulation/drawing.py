@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from heckjax import runtime
 from heckjax.errors import DataError
-from heckjax.runtime import KEY_IMPL
+from heckjax.runtime import as_key
 from heckjax.simulation.batching import over_batch
 from heckjax.simulation.designs import Design, Draw
 
@@ -35,11 +35,14 @@ def split_values(design: Design) -> tuple[tuple[tuple[str, Hashable], ...], dict
 
 
 def draw_one(
-    draw: Callable[..., Draw], static: tuple[tuple[str, Hashable], ...], traced: dict[str, Array],
-    cell: Array, replication: Array,
-) -> tuple[Draw, Array]:  # fmt: skip
+    draw: Callable[..., Draw],
+    static: tuple[tuple[str, Hashable], ...],
+    traced: dict[str, Array],
+    cell: Array,
+    replication: Array,
+) -> tuple[Draw, Array]:
     """A replication's data, and key data for its estimators."""
-    shared, stream = jax.random.split(jax.random.wrap_key_data(cell, impl=KEY_IMPL))
+    shared, stream = jax.random.split(as_key(cell))
     for_data, for_estimators = jax.random.split(jax.random.fold_in(stream, replication))
     extra = {"cell_key": shared} if "cell_key" in inspect.signature(draw).parameters else {}
     result = draw(for_data, **extra, **dict(static), **traced)
@@ -57,9 +60,14 @@ def draw_one(
 
 
 def _draw_batch(
-    draw: Callable[..., Draw], static: tuple[tuple[str, Hashable], ...], cpu: bool,
-    traced: dict[str, Array], cell: Array, replications: Array, count: Array,
-) -> tuple[Draw, Array]:  # fmt: skip
+    draw: Callable[..., Draw],
+    static: tuple[tuple[str, Hashable], ...],
+    cpu: bool,
+    traced: dict[str, Array],
+    cell: Array,
+    replications: Array,
+    count: Array,
+) -> tuple[Draw, Array]:
     return over_batch(lambda r: draw_one(draw, static, traced, cell, r), cpu, replications, count)
 
 
@@ -69,11 +77,5 @@ def draw_batch(
     """Room for `size` replications from number `first`, of which at least `count` are drawn."""
     static, traced = split_values(design)
     replications = (first + np.arange(size)).astype(np.uint32)
-    return runtime.run(
-        _draw_batch,
-        (design.draw, static, runtime.on_cpu()),
-        traced,
-        cell,
-        replications,
-        np.int32(count),
-    )
+    program = design.draw, static, runtime.on_cpu()
+    return runtime.run(_draw_batch, program, traced, cell, replications, np.int32(count))

@@ -14,7 +14,15 @@ from heckjax.checks import bind, check_count, check_number, check_vector
 from heckjax.errors import DataError
 from heckjax.models import Family, Parameter, family_for
 from heckjax.numerics.linalg import matmul
-from heckjax.simulation.designs import MOST_ROWS, Design, Draw, heckman_design, term_names
+from heckjax.simulation.designs import (
+    MOST_ROWS,
+    Design,
+    Draw,
+    heckman_design,
+    normal_rows,
+    term_names,
+    with_intercept,
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +35,7 @@ class FamilyDraw:
         family, (for_regressors, for_errors) = self.family, jax.random.split(key)
         betas = {o.name: values[o.name.replace("outcome", "beta")] for o in family.outcomes}
         kx = len(next(iter(betas.values())))
-        normals = jax.random.normal(for_regressors, (n, max(kx, len(gamma)) - 1))
-        columns = jnp.pad(normals, ((0, 0), (1, 0)), constant_values=1)
+        columns = with_intercept(normal_rows(for_regressors, n, max(kx, len(gamma)) - 1))
         X, Z = columns[:, :kx], columns[:, : len(gamma)]
         errors = {p.name: p.link(values[p.name]) for p in family.parameters}
         index = {name: matmul(X, beta) for name, beta in betas.items()}

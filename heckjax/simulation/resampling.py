@@ -8,7 +8,7 @@ from jax import Array
 
 from heckjax.estimation.estimators import ML, OLS, TwoStep
 from heckjax.models.likelihood import Data, indices
-from heckjax.runtime import KEY_IMPL
+from heckjax.runtime import as_key
 from heckjax.simulation.batching import over_batch, plan_for
 
 
@@ -25,14 +25,20 @@ class Scheme(NamedTuple):
 
 
 def refit_batch(
-    estimator: ML | TwoStep | OLS, cpu: bool, data: Data, scheme: Scheme | None, theta: Array,
-    key: Array, numbers: Array, count: Array,
-) -> tuple[dict[str, Array], Array]:  # fmt: skip
+    estimator: ML | TwoStep | OLS,
+    cpu: bool,
+    data: Data,
+    scheme: Scheme | None,
+    theta: Array,
+    key: Array,
+    numbers: Array,
+    count: Array,
+) -> tuple[dict[str, Array], Array]:
     """Estimates and statuses on resamples, or without a `scheme`, on data drawn from `theta`."""
     family, plan = estimator.family, plan_for(len(data.d), cpu)
 
     def one(number: Array) -> tuple[dict[str, Array], Array]:
-        own = jax.random.fold_in(jax.random.wrap_key_data(key, impl=KEY_IMPL), number)
+        own = jax.random.fold_in(as_key(key), number)
         if scheme is None:
             index = indices(family, theta, data, everywhere=True)
             d, y = family.sample(

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heckjax.checks import bind, check_choice, check_count, check_number, check_vector
+from heckjax.checks import bind, check_choice, check_count, check_number, check_seed, check_vector
 from heckjax.errors import DataError, did_you_mean
 from heckjax.estimation.estimators import Estimator
 from heckjax.models import Family
@@ -110,7 +110,7 @@ def read_config(source: str | PathLike[str] | Mapping[str, Any], **overrides: An
     }.items():
         if not isinstance(raw[key], kind):
             raise DataError(f"{key} cannot be {raw[key]!r}; see docs/studies.md.")
-    raw["seed"] = check_count("seed", raw["seed"], 0, 2**63)
+    raw["seed"] = check_seed(raw["seed"])
     raw["replications"] = check_count("replications", raw["replications"], 1, MOST_REPLICATIONS)
     raw["level"] = check_number("level", raw["level"], lambda v: 0 < v < 1, "between 0 and 1")
     check_choice("dtype", raw["dtype"], ["float64", "float32"])
@@ -205,10 +205,8 @@ def _methods(entries: list[Any], level: float, model: Any, folder: Path) -> dict
             name = entry.get("name", describe(function))
             options = as_json(bind(function, options, 5, f"The estimator {name}"))
             frozen = ((k, tuple(v) if isinstance(v, list) else v) for k, v in options.items())
-            estimator, settings = (
-                UserEstimator(function, tuple(frozen)),
-                {"method": "user", **options},
-            )
+            estimator = UserEstimator(function, tuple(frozen))
+            settings = {"method": "user", **options}
         else:
             if "function" in entry:
                 raise DataError("An estimator has a method or a function, not both.")

@@ -5,15 +5,18 @@ from typing import Any
 
 from heckjax.causal.estimators import InverseWeighting, Matching, Semiparametric
 from heckjax.causal.settings import control_options, matching_options
-from heckjax.checks import bind, check_choice, check_count
+from heckjax.checks import bind, check_count
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimator, estimator_for
 from heckjax.models import Heckman, family_for
 
 
 def _ml(level: float, model: str = "heckman", search: str = "global") -> Estimator:
-    check_choice("search", search, ["global", "local"])
     return estimator_for("ml", family_for(model), search, level=level)
+
+
+def _twostep(level: float, model: str = "heckman") -> Estimator:
+    return estimator_for("twostep", family_for(model), level=level)
 
 
 def _nuts(
@@ -23,10 +26,7 @@ def _nuts(
     chains: int = 2,
     draws: int = 500,
 ) -> Estimator:
-    # Only sampling needs these libraries, which a GPU host may lack.
-    import blackjax
-    import numpyro
-
+    # These import BlackJAX, which a GPU host may lack.
     from heckjax.bayes.estimator import NUTS
     from heckjax.bayes.priors import resolve
 
@@ -37,8 +37,7 @@ def _nuts(
         family, {name: ["0"] for name in ("selection", *(o.name for o in family.outcomes))}, priors
     )
     chains, draws = check_count("chains", chains, 1, 64), check_count("draws", draws, 100, 100_000)
-    versions = (blackjax.__version__, numpyro.__version__)
-    return NUTS(family, tuple(sorted(priors.items())), chains, draws, level, versions)
+    return NUTS(family, tuple(sorted(priors.items())), chains, draws, level)
 
 
 def _matching(
@@ -68,9 +67,7 @@ METHODS: dict[str, Callable[..., Estimator]] = {
     "match": _matching,
     "ipw": lambda level: InverseWeighting(),
     "semiparametric": _semiparametric,
-    "twostep": lambda level, model="heckman": estimator_for(
-        "twostep", family_for(model), level=level
-    ),
+    "twostep": _twostep,
     "ols": _plain("ols"),
     "probit": _plain("probit"),
 }

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from heckjax.study import plots, tables
-from heckjax.study.work import FIELDS
+from heckjax.study.work import fields, parameters
 
 if TYPE_CHECKING:
     from heckjax.study.study import Study
@@ -31,10 +31,8 @@ def as_html(study: "Study", over: str) -> str:
     draws: dict[str, dict[str, dict[str, plots.Draws]]] = {label: {} for label in shown}
     for cell, estimator, table in study.tables(over, list(cells.index[spread])):
         for label in shown:
-            if f"estimate:{label}" in table.schema.names:
-                estimate, _, lower, upper, truth = (
-                    table[f"{f}:{label}"].to_numpy() for f in FIELDS
-                )
+            if label in parameters(table):
+                estimate, _, lower, upper, truth = fields(table, label)
                 found = plots.Draws(estimate - truth, lower - truth, upper - truth)
                 draws[label].setdefault(cell, {})[estimator] = found
 

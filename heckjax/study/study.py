@@ -25,9 +25,9 @@ from heckjax.simulation.from_family import FamilyDraw
 from heckjax.study import tables
 from heckjax.study.config import design_maker
 from heckjax.study.manifest import same_draws
-from heckjax.study.measures import Floats, performance
+from heckjax.study.measures import performance
 from heckjax.study.store import Manifest, Store, write_atomically
-from heckjax.study.work import FIELDS, make_job
+from heckjax.study.work import FIELDS, fields, make_job, parameters
 
 _STATUSES = [status.name.lower() for status in Status]
 
@@ -46,17 +46,8 @@ def load_study(out: str | PathLike[str]) -> "Study":
     return study
 
 
-def parameters(table: pa.Table) -> list[str]:
-    return [
-        name.removeprefix("estimate:")
-        for name in table.schema.names
-        if name.startswith("estimate:")
-    ]
-
-
-def fields(table: pa.Table, label: str) -> list[Floats]:
-    """One parameter's estimate, se, lower, upper and truth."""
-    return [table[f"{field}:{label}"].to_numpy() for field in FIELDS]
+def _counted(table: pa.Table, over: str) -> pa.Table:
+    return table.filter(pc.equal(table["status"], "converged")) if over == "converged" else table
 
 
 class Study:
@@ -92,9 +83,7 @@ class Study:
             for name in self.estimators if cells is None or cell["label"] in cells else ():
                 if chunks := list(self._store.chunks(cell["id"], name)):
                     table = pa.concat_tables(chunks)
-                    if over == "converged":
-                        table = table.filter(pc.equal(table["status"], "converged"))
-                    yield cell["label"], name, table
+                    yield cell["label"], name, _counted(table, over)
 
     def _long(self, parts: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
@@ -113,16 +102,8 @@ class Study:
     @cached_property
     def replications(self) -> pd.DataFrame:
         """A row for each cell, replication, estimator and parameter, failed fits included."""
-        columns = [
-            "cell",
-            "replication",
-            "estimator",
-            "equation",
-            "term",
-            *FIELDS[:2],
-            "status",
-            *FIELDS[2:],
-        ]
+        columns = ["cell", "replication", "estimator", "equation", "term"]
+        columns += [*FIELDS[:2], "status", *FIELDS[2:]]
         parts = []
         for cell, estimator, table in self.tables():
             keys = self._keys(cell, estimator, table)
@@ -166,19 +147,15 @@ class Study:
         if over not in self._summaries:
             rows = []
             for cell, estimator, table in self.tables():
-                used = (
-                    pc.equal(table["status"], "converged").to_numpy()
-                    if over == "converged"
-                    else ...
-                )
+                counted = _counted(table, over)
                 for label in parameters(table):
-                    values = fields(table, label)
                     equation, term = label.split(":", 1)
-                    truth = values[-1][0] if np.ptp(values[-1]) == 0 else values[-1].mean()
+                    truths = table[f"truth:{label}"].to_numpy()
+                    truth = truths[0] if np.ptp(truths) == 0 else truths.mean()
                     rows.append(
                         {"cell": cell, "estimator": estimator, "equation": equation, "term": term}
                         | {"over": over, "truth": truth, "replications": len(table)}
-                        | performance(*(column[used] for column in values))
+                        | performance(*fields(counted, label))
                     )
             frame = pd.DataFrame(
                 rows, columns=None if rows else ["cell", "estimator", "equation", "term"]

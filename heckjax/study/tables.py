@@ -41,13 +41,7 @@ def rows(part: pd.DataFrame) -> list[list[str]]:
             f"{record['n_estimates']:,}",
         ]
         for name in _MEASURES:
-            spec = (
-                ".3f"
-                if name == "coverage"
-                else ".2e"
-                if abs(record[name]) >= 1e5
-                else f".{digits}f"
-            )
+            spec = ".2e" if abs(record[name]) >= 1e5 else f".{3 if name == 'coverage' else digits}f"
             value, mcse = number(record[name], spec), number(record[f"{name}_mcse"], spec)
             cells.append(f"{value} ({mcse})" if value else "")
         found.append(cells)

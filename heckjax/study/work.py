@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimate, Estimator, Named, critical_value
 from heckjax.estimation.status import status_names
+from heckjax.numerics.trees import head, joined
 from heckjax.simulation.batching import Arrays, Sharing, batch_size, fit_batch, guess_sharing
 from heckjax.simulation.designs import Design
 from heckjax.simulation.drawing import draw_batch, draw_one, split_values
@@ -82,20 +83,12 @@ def compute(
     for first in replications[::size]:
         count = min(size, replications.stop - first)
         drawn, keys = draw_batch(job.design, job.key, first, size, count)
-        truths.append({name: np.asarray(v)[:count] for name, v in (drawn.truth or {}).items()})
-        parts.append(
-            {
-                name: fit_batch(
-                    e,
-                    keys,
-                    Arrays(*drawn[:4]),
-                    job.sharing,
-                    count,
-                )
-                for name, e in estimators.items()
-            }
+        fit = partial(
+            fit_batch, keys=keys, batch=Arrays(*drawn[:4]), sharing=job.sharing, count=count
         )
-    truth, found = (jax.tree.map(lambda *a: np.concatenate(a), *each) for each in (truths, parts))
+        truths.append(head(drawn.truth or {}, count))
+        parts.append({name: fit(estimator) for name, estimator in estimators.items()})
+    truth, found = joined(truths), joined(parts)
     return {name: _table(found[name], truth, replications, job.terms, level) for name in found}
 
 
@@ -105,11 +98,7 @@ def labels(named: Named, terms: Terms) -> Iterator[tuple[str, int, str]]:
     for name in sorted(named, key=lambda name: order.index(name) if name in order else len(order)):
         shape = named[name].shape[1:]
         if not shape:
-            yield (
-                name,
-                0,
-                f"{'effect' if name in _EFFECTS else 'error'}:{name}",
-            )
+            yield name, 0, f"{'effect' if name in _EFFECTS else 'error'}:{name}"
             continue
         names = terms.get(name.rstrip("01"), range(shape[0]))
         if shape != (len(names),):
@@ -147,3 +136,16 @@ def _table(
             raise DataError(f"The diagnostic {name!r} must be a scalar.")
         columns[f"diagnostic:{name}"] = np.asarray(value, np.float64)
     return pa.table(columns)
+
+
+def parameters(table: pa.Table) -> list[str]:
+    return [
+        name.removeprefix("estimate:")
+        for name in table.schema.names
+        if name.startswith("estimate:")
+    ]
+
+
+def fields(table: pa.Table, label: str) -> list[NDArray[np.float64]]:
+    """One parameter's estimate, se, lower, upper and truth."""
+    return [table[f"{field}:{label}"].to_numpy() for field in FIELDS]
