@@ -106,6 +106,13 @@ def study(data, x):
     return partial(hj.run_study, config, tempfile.mkdtemp(), progress=False)
 
 
+def grid_study(data, x):
+    """A cell for each hundred rows of the data."""
+    grid = {"rho": np.linspace(-0.9, 0.9, len(data) // 100)}
+    config = {"replications": 50, "design": {"n": 200}, "grid": grid}
+    return partial(hj.run_study, config, tempfile.mkdtemp(), progress=False)
+
+
 def heckjax(*words):
     command = [sys.executable, "-m", "heckjax", *map(str, words)]
     return partial(subprocess.run, command, check=True, capture_output=True)
@@ -136,6 +143,7 @@ CASES = {
     "arrays: fit_many, 8 sets": (fit_many(), SIZES, COLUMNS),
     "arrays: fit_many, two-step": (fit_many(method="twostep"), SIZES, COLUMNS),
     "arrays: study of 200": (study, FEWER, ()),
+    "arrays: study, rows/100 cells": (grid_study, FEWER, ()),
     "fit": (fit(), SIZES, BOTH),
     "fit: two-step": (fit(method="twostep"), SIZES, BOTH),
     "fit: OLS": (fit(method="ols"), SIZES, BOTH),

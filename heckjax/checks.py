@@ -13,6 +13,9 @@ import numpy as np
 
 from heckjax.errors import DataError, did_you_mean
 
+MOST_COLUMNS = 1000
+"""In one equation."""
+
 
 def check_number(name: str, value: Any, holds: Callable[[float], bool], wanted: str) -> float:
     if (

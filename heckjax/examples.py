@@ -3,6 +3,7 @@
 from os import PathLike
 from pathlib import Path
 
+from heckjax.datasets import mroz
 from heckjax.errors import DataError
 
 _PACKAGE = Path(__file__).parent
@@ -13,8 +14,8 @@ def write_examples(folder: str | PathLike[str] = "examples") -> list[Path]:
     # A wheel has the configs inside the package, and a checkout has them beside it.
     configs = next(p for p in (_PACKAGE / "configs", _PACKAGE.parent / "configs") if p.is_dir())
     sources = [*sorted(configs.glob("*.toml")), *sorted(configs.glob("*.py"))]
-    sources.append(_PACKAGE / "datasets" / "mroz.csv")
     contents = {Path(folder) / source.name: source.read_bytes() for source in sources}
+    contents[Path(folder) / "mroz.csv"] = mroz().to_csv(index=False).encode()
     for path, content in contents.items():
         if path.exists() and path.read_bytes() != content:
             raise DataError(

@@ -8,6 +8,7 @@ import optax
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from heckjax import runtime
+from heckjax.checks import MOST_COLUMNS, check_count
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimate, estimator_for
 from heckjax.estimation.status import status_names
@@ -107,5 +108,6 @@ def _checked(*given: ArrayLike) -> Arrays:
                 f"{name} must have shape ({len(D)}, {D.shape[1]}, k) or ({D.shape[1]}, k) to match "
                 f"D; got {design.shape}"
             )
+        check_count(f"The number of columns in {name}", design.shape[-1], 1, MOST_COLUMNS)
     X, Z = (np.broadcast_to(design, (*D.shape, design.shape[-1])) for design in (X, Z))
     return Arrays(X, Z, D, y)

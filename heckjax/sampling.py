@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from threading import Event, Lock
 from typing import Any
 
@@ -12,10 +13,11 @@ from tqdm.auto import tqdm
 
 from heckjax import runtime
 from heckjax.bayes import nuts, programs
-from heckjax.bayes.diagnostics import diagnose
+from heckjax.bayes.diagnostics import diagnose, sort_draws
 from heckjax.bayes.priors import resolve
 from heckjax.checks import check_count, check_seed
 from heckjax.errors import ConvergenceWarning, DataError
+from heckjax.frames.packing import rounded_up
 from heckjax.frames.sample import Sample, formulas_for, prepare
 from heckjax.frames.survey import SurveyColumns
 from heckjax.models import Family, family_for
@@ -72,15 +74,15 @@ def sample(
     def look(sample: Sample) -> tuple[Any, ...]:
         terms = {name: regressors.terms for name, regressors in sample.regressors.items()}
         static, numbers, given = resolve(family, terms, priors)
-        compiled = programs.Model(family, static, plan_for(len(sample.rows), runtime.on_cpu()))
+        compiled = programs.Model(family, static, plan_for(len(sample.data.d), runtime.on_cpu()))
         arguments = jax.device_put((numbers, sample.data))
         found = runtime.run(programs.survey, (compiled,), *arguments)
         return found.status, found.collinear, compiled, arguments, found, given
 
     with runtime.precision():
-        # Padding would add dimensions for NUTS to explore.
+        # Spare columns would add dimensions for NUTS to explore.
         prepared, notes, (_, _, compiled, arguments, found, given) = without_collinear(
-            family, prepared, look, Sample.unpadded
+            family, prepared, look, partial(Sample.unpadded, height=rounded_up(len(prepared.rows)))
         )
         arguments = (*arguments, found.ridges)
         with tqdm(
@@ -96,7 +98,7 @@ def sample(
                     break
         layout = Layout(family, prepared)
         values = values[..., list(layout.reported.values())]
-        diagnostics = jax.device_get(runtime.run(diagnose, (), values))
+        diagnostics = jax.device_get(runtime.run(diagnose, (), values, sort_draws(values)))
         described = describe_priors(layout, given, *map(float, found.moments))
     result = Posterior(
         family=family,

@@ -13,7 +13,7 @@ from scipy import special, stats
 
 import heckjax as hj
 from heckjax import runtime
-from heckjax.bayes.diagnostics import diagnose
+from heckjax.bayes.diagnostics import diagnose, sort_draws
 from heckjax.bayes.priors import log_prior, resolve
 from heckjax.models.likelihood import Data
 
@@ -84,7 +84,7 @@ def test_diagnostics_are_arvizs(x64):
     noise = np.random.default_rng(0).standard_t(3, size=(4, 600, 3))
     draws = (noise + 0.3 * np.arange(4)[:, None, None] * [0, 1, 0]).round(1).cumsum(1)
     draws = draws[:, 5:] - draws[:, :-5]
-    found = jax.jit(diagnose)(draws[:, :594])
+    found = jax.jit(diagnose)(draws[:, :594], sort_draws(draws[:, :594]))
     for j in range(3):
         column = draws[:, :594, j]
         assert found.r_hat[j] == pytest.approx(float(arviz.rhat(column)), rel=1e-3)

@@ -17,6 +17,8 @@ import heckjax as hj
 from heckjax import models
 from heckjax.estimation.generic import generic_problem
 from heckjax.estimation.problem import Plan
+from heckjax.frames.sample import prepare
+from heckjax.frames.survey import SurveyColumns
 from heckjax.models.likelihood import Data
 from heckjax.numerics import bivariate, student
 
@@ -265,6 +267,14 @@ def test_sigma_and_rho_can_vary():
     assert_allclose(fit.predict("rho"), rho, atol=0.25)
     assert fit.tests["wald_rho"].df == 2
     assert fit.marginal_effects("conditional_selected").std_error.gt(0).all()
+
+
+def test_varying_degrees_of_freedom_enter_the_unselected_rows_too():
+    frame = hj.simulate(400, model="student_t", df=3).frame()
+    family = hj.models.family_for("student_t", ["df"])
+    formulas = {"selection": "d ~ z1", "outcome": "y ~ x1", "df": "~ x2"}
+    sample = prepare(family, formulas, frame, SurveyColumns())
+    assert_allclose(sample.design("df")[:, 1], frame.x2)
 
 
 def test_a_poisson_study_recovers_its_parameters(tmp_path):

@@ -119,7 +119,7 @@ def test_the_ceiling_bounds_the_profile_further_out(x64):
             return point, problem.ceiling(point, 0 * point, problem.derivatives(point), 8, sign)
 
         ceilings = jax.lax.scan(bound, origin.best_point, sign * grid[:12])[1] + problem.constant
-        return ceilings, profile(problem, origin, 8, sign * grid)[0]
+        return ceilings, profile(problem, origin, 8, sign * grid, len(grid))[0]
 
     for seed in range(20):
         design = {

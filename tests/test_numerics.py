@@ -2,6 +2,7 @@ import json
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import heckjax as hj
-from heckjax.numerics import linalg, normal
+from heckjax.numerics import linalg, normal, smooth
 
 TAILS = pd.DataFrame(json.loads((DATA / "hard" / "tails.json").read_text()))
 
@@ -48,6 +49,39 @@ def test_factor_is_cholesky_and_repairs_an_indefinite_matrix(x64):
     repaired = linalg.factor(jnp.array([[1.0, 2.0], [2.0, 1.0]]))
     assert repaired.pivots.tolist() == [1, -3]
     assert (np.linalg.eigvalsh(repaired.inverse()) > 0).all()
+
+
+def test_a_wide_matrix_is_factored_by_panels_as_by_rows(x64, monkeypatch):
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(400, 131)) * np.logspace(-4, 4, 131)
+    root[:, 70] = 0
+    a = root.T @ root
+    a[-1, -1] *= -1
+    by_panels = linalg.factor(a)
+    monkeypatch.setattr(linalg, "_PANEL", 200)
+    by_rows = linalg.factor.__wrapped__(jnp.asarray(a))
+    units = np.diag(by_rows.lower)
+    assert (by_rows.pivots[70], np.sign(by_rows.pivots[-1])) == (0, -1)
+    assert_allclose(by_panels.pivots, by_rows.pivots, rtol=1e-10)
+    assert_allclose(by_panels.lower.T / units, by_rows.lower.T / units, atol=1e-11)
+    assert_allclose(by_panels.whitener * units, by_rows.whitener * units, atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (smooth.log_sigmoid, lambda x: -mpmath.log1p(mpmath.exp(-x))),
+        (smooth.log_softplus, lambda x: mpmath.log(mpmath.log1p(mpmath.exp(x)))),
+        (smooth.log_expm1_exp, lambda x: mpmath.log(mpmath.expm1(mpmath.exp(x)))),
+    ],
+)
+def test_closed_form_derivatives(x64, function, exact):
+    x = np.array([-700, -36.5, -35.5, -5, -1e-3, 0, 1e-3, 2, 6])
+    for order in range(3):
+        with mpmath.workdps(50):
+            expected = [float(mpmath.diff(exact, mpmath.mpf(v), order)) for v in x]
+        assert_allclose(jax.jit(jax.vmap(function))(x), expected, rtol=1e-12, atol=1e-12)
+        function = jax.grad(function)
 
 
 def test_whiten_keeps_a_cubic_in_the_year_and_drops_a_rounded_sum(x64):

@@ -9,6 +9,8 @@ from blackjax.diagnostics import effective_sample_size, potential_scale_reductio
 from jax import Array, lax
 from scipy.special import ndtri
 
+from heckjax.models.family import AnyArray
+
 
 class Diagnostics(NamedTuple):
     r_hat: Array
@@ -18,33 +20,49 @@ class Diagnostics(NamedTuple):
     """Of the mean."""
 
 
-def _normal_scores(values: Array) -> tuple[Array, Array]:
+class Sorted(NamedTuple):
+    """A row for each parameter: its standardised draws, with each chain split in two."""
+
+    values: AnyArray
+    order: AnyArray
+    folded: AnyArray
+    """The distances from the median."""
+    folded_order: AnyArray
+
+
+def sort_draws(draws: AnyArray) -> Sorted:
+    """`draws` has axes (chain, draw, parameter). Eager callers pass NumPy, which sorts faster.
+
+    BlackJAX's rank-normalised functions would sort six times, which takes as long as a chain.
+    """
+    xp, half = draws.__array_namespace__(), draws.shape[1] // 2
+    split = xp.concat([draws[:, :half], draws[:, -half:]]).reshape(-1, draws.shape[2])
+    pooled = draws.reshape(-1, draws.shape[2])
+    values = ((split - pooled.mean(0)) / pooled.std(0, ddof=1)).T.astype(xp.float32)
+    order = xp.argsort(values, axis=1, stable=False)
+    middle = (values.shape[1] - 1) // 2
+    folded = xp.abs(values - xp.take_along_axis(values, order[:, middle, None], 1))
+    return Sorted(values, order, folded, xp.argsort(folded, axis=1, stable=False))
+
+
+def _normal_scores(values: Array, order: Array) -> tuple[Array, Array]:
     """Each row's ranks as normal quantiles, with ties averaged, and the row in order."""
-    count = values.shape[1]
+    count, ordered = values.shape[1], jnp.take_along_axis(values, order, 1)
     place = jnp.broadcast_to(jnp.arange(count, dtype=jnp.int32), values.shape)
-    ordered, source = lax.sort((values, place), num_keys=1, is_stable=False)
     changes = ordered[:, 1:] != ordered[:, :-1]
     first = lax.cummax(jnp.where(jnp.pad(changes, ((0, 0), (1, 0))), place, 0), axis=1)
     last = lax.cummin(jnp.where(jnp.pad(changes, ((0, 0), (0, 1))), place, count - 1), 1, True)
     table = ndtri((np.arange(2 * count) / 2 + 5 / 8) / (count + 1 / 4)).astype(np.float32)
     rows = jnp.arange(len(values))[:, None]
-    return jnp.zeros_like(values).at[rows, source].set(jnp.asarray(table)[first + last]), ordered
+    return jnp.zeros_like(values).at[rows, order].set(jnp.asarray(table)[first + last]), ordered
 
 
-def diagnose(draws: Array) -> Diagnostics:
-    """`draws` has axes (chain, draw, parameter).
-
-    BlackJAX's rank-normalised functions would sort six times, which takes as long as a chain.
-    """
-    chains, length, size = draws.shape
+def diagnose(draws: Array, ranked: Sorted) -> Diagnostics:
+    (chains, length, size), split = draws.shape, ranked.values
     half, sd = length // 2, draws.std((0, 1), ddof=1)
-    standard = ((draws - draws.mean((0, 1))) / sd).astype(jnp.float32)
-    split = jnp.concatenate([standard[:, :half], standard[:, -half:]]).reshape(-1, size).T
-    scores, ordered = _normal_scores(split)
-    low, median, high = (
-        ordered[:, int(q * (2 * chains * half - 1)), None] for q in (0.05, 0.5, 0.95)
-    )
-    folded, _ = _normal_scores(jnp.abs(split - median))
+    scores, ordered = _normal_scores(split, ranked.order)
+    folded, _ = _normal_scores(ranked.folded, ranked.folded_order)
+    low, high = (ordered[:, int(q * (split.shape[1] - 1)), None] for q in (0.05, 0.95))
 
     def by_chain(function: Callable[..., Array], *series: Array) -> Array:
         stacked = jnp.concatenate(series).reshape(-1, 2 * chains, half)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from heckjax.bayes import nuts
-from heckjax.bayes.diagnostics import diagnose
+from heckjax.bayes.diagnostics import diagnose, sort_draws
 from heckjax.bayes.posterior import make_posterior
 from heckjax.bayes.priors import resolve
 from heckjax.estimation.estimators import Estimate
@@ -64,7 +64,7 @@ class NUTS:
             return jnp.where(usable, values, jnp.nan), divergences, chain.adapted
 
         draws, divergences, adapted = lax.map(run, jax.random.split(key, self.chains))
-        found, pooled = diagnose(draws), draws.reshape(-1, draws.shape[2])
+        found, pooled = diagnose(draws, sort_draws(draws)), draws.reshape(-1, draws.shape[2])
         diagnostics = {
             "r_hat": found.r_hat.max(), "ess_bulk": found.ess_bulk.min(),
             "ess_tail": found.ess_tail.min(), "divergences": divergences.sum(),

@@ -56,7 +56,7 @@ def _between(free: Array, low: np.ndarray, high: np.ndarray, softness: Array) ->
 def make_posterior(
     family: Family, priors: Priors, numbers: list[Array], data: Data, plan: Plan
 ) -> Posterior:
-    problem = make_problem(family, data, plan)
+    problem = make_problem(family, data, plan._replace(products=False))
     loglik, prior = differentiable(problem, exact=False), log_prior(family, priors, numbers, data)
     centre, push = jax.linearize(problem.theta, problem.start)
     stretch = jax.vmap(push)(jnp.eye(len(centre), dtype=centre.dtype))

@@ -65,7 +65,7 @@ def _estimate(
     **diagnostics: Array,
 ) -> Estimate:
     values = jnp.where(has_estimate(status), reported.values, jnp.nan)
-    se = jnp.where(has_estimate(status), jnp.sqrt(jnp.diagonal(reported.cov)), jnp.nan)
+    se = jnp.where(has_estimate(status), reported.se, jnp.nan)
     low, high = np.full((2, len(values)), [[-np.inf], [np.inf]], values.dtype)
     for parameter in family.parameters:
         low[blocks[parameter.name]], high[blocks[parameter.name]] = parameter.low, parameter.high

@@ -170,7 +170,8 @@ def fit_ml(
     climbs = climbs._replace(status=jnp.where(stalled, int(Status.NOT_IDENTIFIED), climbs.status))
 
     interior = jnp.where(climbs.status == Status.CONVERGED, climbs.value, -jnp.inf)
-    best = jax.tree.map(lambda table: table[jnp.argmax(interior)], climbs)
+    # Of climbs to the same maximum, take the first, so that rounding does not choose.
+    best = row_of(climbs, jnp.argmax(interior >= interior.max() - tolerance(problem)))
     escapes = jnp.append(
         jnp.where(climbs.status == Status.BOUNDARY, climbs.value, -jnp.inf), found.edge_value
     )

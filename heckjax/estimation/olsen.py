@@ -226,7 +226,7 @@ def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
     selector = jnp.where(picked[None], seen[:, None], 0)
 
     # First each regime's columns get an orthonormal basis. All else happens in those bases.
-    raw = arrange(columns, (selector > 0).any(2), data.d, data.row_weights, plan.block)
+    raw = arrange(columns, (selector > 0).any(2), data.d, data.row_weights, plan)
     counts, _, gram = _moments(raw, m)
     size = counts.sum()
     bases = jax.vmap(factor)(gram / size)

@@ -20,6 +20,8 @@ class Plan(NamedTuple):
     """Rows summed at a time in a large data set."""
     mixed: bool = False
     """Whether to travel in float32 and arrive in float64."""
+    products: bool = True
+    """Whether a small data set keeps its rows' outer products. Only Hessians repay them."""
 
 
 class Derivatives(NamedTuple):

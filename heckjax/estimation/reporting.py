@@ -12,12 +12,13 @@ from heckjax.estimation.ml import MLFit
 from heckjax.estimation.ols import OLSFit
 from heckjax.estimation.twostep import TwoStepFit
 from heckjax.models.family import AnyArray, Family
-from heckjax.numerics.linalg import matmul
+from heckjax.numerics.linalg import diagonal, matmul
 
 
 class Reported(NamedTuple):
     values: Array
-    cov: Array
+    se: Array
+    """NaN for the two-step's sigma and rho."""
     jacobian: Array
     """Of the values in theta."""
 
@@ -51,11 +52,10 @@ def report(family: Family, blocks: dict[str, slice], fit: MLFit | OLSFit | TwoSt
     values, push = jax.linearize(lambda theta: natural(family, blocks, theta), fit.theta)
     jacobian = jax.vmap(push, out_axes=1)(jnp.eye(len(fit.theta), dtype=values.dtype))
     if not isinstance(fit, TwoStepFit):
-        root = matmul(jacobian, fit.root)
-        return Reported(values, matmul(root, root.T), jacobian)
+        return Reported(values, jnp.sqrt((matmul(jacobian, fit.root) ** 2).sum(1)), jacobian)
     known = np.ones(len(values), bool)
     known[[blocks[parameter.name].start for parameter in family.parameters]] = False
-    return Reported(values, jnp.where(np.outer(known, known), fit.cov, jnp.nan), jacobian)
+    return Reported(values, jnp.where(known, jnp.sqrt(diagonal(fit.cov)), jnp.nan), jacobian)
 
 
 def interval(

@@ -6,6 +6,7 @@ that fit the cache.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from heckjax.estimation.problem import Plan
 from heckjax.numerics.linalg import matmul
 from heckjax.numerics.trees import row_of, set_row
 
@@ -46,10 +48,12 @@ class Products(NamedTuple):
         return Products(basis, lax.optimization_barrier(basis[i] * basis[j]), d, weights)
 
     def transformed(self, matrices: Array) -> "Products":
-        basis = jnp.where(
-            self.d[None], matmul(matrices[1], self.basis), matmul(matrices[0], self.basis)
+        # Written out, this is one kernel. As two small products it would take twice as long.
+        parts = (
+            jnp.where(self.d[None], matrices[1, :, j, None], matrices[0, :, j, None]) * row[None]
+            for j, row in enumerate(self.basis)
         )
-        return Products.of(basis, self.d, self.weights)
+        return Products.of(reduce(jnp.add, parts), self.d, self.weights)
 
     def sums(self, coefficients: Array, terms: Terms) -> Sums:
         unselected, selected = (
@@ -145,11 +149,11 @@ class Blocks(NamedTuple):
 Rows = Products | Blocks
 
 
-def arrange(columns: Array, used: Array, d: Array, weights: Array, block: int) -> Rows:
+def arrange(columns: Array, used: Array, d: Array, weights: Array, plan: Plan) -> Rows:
     """Lay out `columns` for fast sums, zeroing those that a row's regime does not use."""
     n, m = columns.shape
-    if n * m * (m + 1) // 2 > _MOST_PRODUCTS:
-        return Blocks.of(columns, used, d, weights, min(block, -(-n // 128) * 16))
+    if not plan.products or n * m * (m + 1) // 2 > _MOST_PRODUCTS:
+        return Blocks.of(columns, used, d, weights, min(plan.block, -(-n // 128) * 16))
     keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (weights > 0)[None]
     by_regime = jnp.stack([jnp.where(d, 0, weights), jnp.where(d, weights, 0)])
     return Products.of(jnp.where(keep, columns.T, 0), d, by_regime)

@@ -1,6 +1,5 @@
 """Taking columns from a pandas, polars or Arrow table, and giving each a plain dtype."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from heckjax.errors import DataError, did_you_mean
 
-_AMOUNT = re.compile(r"\W{0,3}\d[\d\W]*")
+_AMOUNT = r"\W{0,3}\d[\d\W]*"
 _NUMBER_TYPES = ("integer", "floating", "mixed-integer-float", "boolean", "decimal")
 _BINARY_WORDS = {"1": 1, "yes": 1, "y": 1, "true": 1, "0": 0, "no": 0, "n": 0, "false": 0}
 
@@ -113,9 +112,8 @@ def holds_numbers(whole: pd.Series, rows: NDArray[np.intp], free_text: bool) -> 
     counts = used.value_counts()
     words = counts[pd.to_numeric(counts.index.astype(object), errors="coerce").isna()]
     # Amounts such as $1,200 or 15% are numbers too, though they cannot be read as they stand.
-    amounts = np.array([bool(_AMOUNT.fullmatch(str(word))) for word in words.index], bool)
     # A few bands such as 20-29 are a factor, though.
-    amounts &= len(counts) > 20
+    amounts = words.index.astype(str).str.fullmatch(_AMOUNT) & (len(counts) > 20)
     if len(words) and 2 * words[~amounts].sum() < len(used):
         raise DataError(
             f"Column {whole.name!r} is mostly numbers, but also holds {examples(words.index)}. "

@@ -14,12 +14,11 @@ from formulaic.materializers import PandasMaterializer
 from formulaic.utils.stateful_transforms import stateful_eval
 from numpy.typing import NDArray
 
-from heckjax.checks import check_memory
+from heckjax.checks import MOST_COLUMNS, check_memory
 from heckjax.errors import DataError
 from heckjax.frames.columns import Table, holds_numbers, plain
 from heckjax.frames.formula import FUNCTIONS, Expression
 
-MOST_COLUMNS = 1000
 _BYTES_A_VALUE = 40
 """At a fit's peak, with the packed, sorted and float32 copies of the design."""
 
@@ -102,14 +101,16 @@ def _width(values: Any) -> int:
     return len(inner) if isinstance(inner, Mapping) else math.prod(np.shape(inner)[1:])
 
 
-def _check_size(widths: Mapping[Any, int], rows: int) -> None:
-    if not widths:
+def _check_size(terms: Mapping[Any, list[int]], rows: int) -> None:
+    """`terms` has the width of each factor in each term."""
+    if not terms:
         return
+    widths = {term: math.prod(factors) for term, factors in terms.items()}
+    # A factor may lose a level to its baseline, so this is the least that the terms can take.
+    total = sum(math.prod(max(width - 1, 1) for width in factors) for factors in terms.values())
     widest = max(widths, key=widths.__getitem__)
     cause = f"The term {widest} has {widths[widest]:,} levels"
     advice = "Is it an ID, or a number stored as text?"
-    # A factor may lose a level to its baseline, so this is the least that the terms can take.
-    total = sum(max(width - 1, 1) for width in widths.values())
     if widths[widest] < 20:
         cause, advice = f"The formula has {len(widths):,} terms", "Use fewer terms, or rows."
     elif total > 1.1 * widths[widest]:
@@ -145,8 +146,7 @@ class _Columns(PandasMaterializer):
     def _build_model_matrix(self, spec: Any, drop_rows: Any) -> Any:
         if not spec.structure:
             each = {name: _width(found.values) for name, found in self.factor_cache.items()}
-            widths = {t: math.prod(each[f.expr] for f in t.factors) for t in spec.formula}
-            _check_size(widths, self.nrows)
+            _check_size({t: [each[f.expr] for f in t.factors] for t in spec.formula}, self.nrows)
         return super()._build_model_matrix(spec, drop_rows)
 
     def _get_columns_for_term(self, factors: Any, spec: Any, scale: float = 1) -> Any:

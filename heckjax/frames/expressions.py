@@ -4,9 +4,11 @@ import ast
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from heckjax.checks import MOST_COLUMNS
 from heckjax.errors import did_you_mean
 
 _NULL_AWARE = {"isna", "notna", "isnull", "notnull", "isnan", "isfinite", "fillna", "nan_to_num"}
+_CURVES = {"poly", "bs", "cr", "cs", "cc"}
 _SAFE_METHODS = {"isna", "notna", "isin", "fillna", "between"}
 _SAFE_IN_MODULES = {
     "np": {"log", "log1p", "log10", "log2", "exp", "sqrt", "abs", "arcsinh", "isnan"}
@@ -41,6 +43,8 @@ def uses(node: ast.AST, functions: Collection[str], context: Use = Use("")) -> I
             if name not in functions:
                 raise SyntaxError(f"there is no function {name}().{did_you_mean(name, functions)}")
             children = children[1:]
+        if name in _CURVES:
+            _check_width(node)
         if name in ("C", "factor"):
             children, context = children[:1], context._replace(text=True, factor=True)
         elif name in ("isin", "between"):
@@ -52,6 +56,14 @@ def uses(node: ast.AST, functions: Collection[str], context: Use = Use("")) -> I
         context = context._replace(text=context.text or with_text, compared=True)
     for child in children:
         yield from uses(child, functions, context)
+
+
+def _check_width(curve: ast.Call) -> None:
+    """A polynomial or a spline makes its columns as it is evaluated, before they can be counted."""
+    named = (word.value for word in curve.keywords if word.arg in ("df", "degree"))
+    for size in (getattr(node, "value", None) for node in (*curve.args[1:2], *named)):
+        if isinstance(size, int) and size > MOST_COLUMNS:
+            raise SyntaxError(f"{ast.unparse(curve)} has over the {MOST_COLUMNS:,} columns allowed")
 
 
 def unsafe_part(tree: ast.AST) -> str | None:

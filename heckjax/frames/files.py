@@ -1,11 +1,11 @@
 """Reading data files as people save them. The formulas' variables say where the header is."""
 
 import csv
-import io
 import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -69,10 +69,10 @@ def _plain(name: Any) -> str:
 
 
 def _locate(header: Sequence[Any], names: Sequence[str]) -> list[int]:
-    places = []
-    for name in names:
+    places, loose = [], list(map(_plain, header))
+    for name, wanted in zip(names, map(_plain, names), strict=True):
         found = [j for j, cell in enumerate(header) if cell == name]
-        found = found or [j for j, cell in enumerate(header) if _plain(cell) == _plain(name)]
+        found = found or [j for j, cell in enumerate(loose) if cell == wanted]
         if not found:
             raise DataError(
                 f"The file has no column {name!r}.{did_you_mean(name, map(str, header))}"
@@ -96,7 +96,7 @@ def _body(cells: pd.DataFrame, header: Sequence[Any], names: Sequence[str]) -> p
     empty = suspects.index[suspects.map(str.strip).eq("").all(axis=1)]
     repeats = body.index[(first == str(header[places[0]]).strip()).to_numpy()]
     repeats = [row for row in repeats if _matches(body.loc[row], names) == len(names)]
-    return body.drop([*empty, *repeats])
+    return body.drop([*empty, *repeats]) if len(empty) or repeats else body
 
 
 def _sheet(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
@@ -117,26 +117,28 @@ def _sheet(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
     return _body(cells.iloc[top + 1 :], list(cells.iloc[top]), names), False
 
 
+def _fields(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != "\t"), [])
+
+
 def _text(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
     """Also returns whether the delimiter suggests decimal commas."""
     decoded = charset_normalizer.from_path(
         path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
     ).best()
-    if decoded is None or not (text := str(decoded).lstrip("\ufeff")).strip():
+    text = "" if decoded is None else str(decoded).lstrip("\ufeff")
+    if not text or text.isspace():
         raise DataError(f"{path} is empty, or is not text.")
-    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_HEADER_WITHIN)
+    lines = list(islice(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text), _HEADER_WITHIN))
     candidates = [
-        (
-            top,
-            delimiter,
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != "\t"), []),
-        )
-        for top, line in enumerate(lines[:_HEADER_WITHIN])
+        (top, delimiter, _fields(line[1], delimiter))
+        for top, line in enumerate(lines)
         for delimiter in ",;\t|"
     ]
     top, delimiter, header = max(candidates, key=lambda c: _matches(c[2], names))
     _locate(header, names)
-    if not (rest := "\n".join(lines[top + 1 :])).strip():
+    rest = text[lines[top].end() :]
+    if not rest or rest.isspace():
         raise DataError("The data have no rows.")
     wrong: list[Any] = []
 
@@ -146,7 +148,7 @@ def _text(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
 
     labels = [str(j) for j in range(len(header))]
     cells = pyarrow.csv.read_csv(
-        io.BytesIO(rest.encode() + b"\n"),
+        pa.py_buffer(rest.encode() + b"\n" * (rest[-1] not in "\r\n")),
         pyarrow.csv.ReadOptions(column_names=labels, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,

@@ -47,9 +47,12 @@ def pack(
 
 
 def _height_for(rows: int) -> int:
-    """A large sample is padded by an eighth at most."""
-    eighth = 1 << max(rows.bit_length() - 4, 0)
-    unit = next((height for height in _HEIGHTS if rows <= height), eighth)
+    return next((height for height in _HEIGHTS if rows <= height), rounded_up(rows))
+
+
+def rounded_up(rows: int) -> int:
+    """By an eighth at most."""
+    unit = 1 << max(rows.bit_length() - 4, 0)
     return -(-rows // unit) * unit
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from heckjax.checks import MOST_COLUMNS
 from heckjax.errors import DataError
 from heckjax.frames.columns import Table, examples, plain
 from heckjax.frames.evaluation import (
-    MOST_COLUMNS,
     Rows,
     check_finite,
     complete,

@@ -60,13 +60,14 @@ class Sample:
     def designs(self, equations: Iterable[str]) -> dict[str, NDArray[np.float64]]:
         return {name: self.design(name) for name in equations}
 
-    def unpadded(self) -> "Sample":
-        real = {name: pick[pick >= 0] for name, pick in self.data.picks.items()}
+    def unpadded(self, height: int | None = None) -> "Sample":
+        """With no spare columns, and no spare rows beyond `height`."""
+        data, rows = self.data, slice(height or len(self.rows))
+        real = {name: pick[pick >= 0] for name, pick in data.picks.items()}
         used = np.unique(np.concatenate(list(real.values())))
-        picks = {name: np.searchsorted(used, pick) for name, pick in real.items()}
-        columns = self.data.columns[: len(self.rows), used]
-        arrays: Any = columns, picks, self.d, self.y, self.survey.weights
-        return replace(self, data=Data(*arrays))
+        picks: Any = {name: np.searchsorted(used, pick) for name, pick in real.items()}
+        by_row = data.d[rows], data.y[rows], data.row_weights[rows]
+        return replace(self, data=Data(data.columns[rows, used], picks, *by_row))
 
     def without(self, equation: str, terms: list[str]) -> "Sample":
         old, pick = self.regressors[equation], np.asarray(self.data.picks[equation])

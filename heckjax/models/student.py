@@ -44,6 +44,9 @@ class StudentT(Family):
     def parameters(self) -> tuple[Parameter, ...]:
         return scale(), correlation(reach=6), _DF
 
+    def regimes(self, equation: str) -> tuple[int, ...]:
+        return (0, 1) if equation == "df" else super().regimes(equation)
+
     def logpdf(self, index: Index, d: Array, y: Array) -> Array:
         selection, a, df = index["selection"], index["rho"], _DF.natural(index["df"])
         r = (y - index["outcome"]) * jnp.exp(-index["sigma"])

@@ -48,7 +48,10 @@ def assemble(
             for name in sample.regressors
         }
         influence = partial(_twostep_influence, layout, theta, bases, facts["raw_rho"])
-        cov = np.asarray(solution.reported.cov)[np.ix_(places, places)]
+        known = ~np.isnan(np.asarray(solution.reported.se)[places])
+        cov = np.where(
+            np.outer(known, known), np.asarray(found.cov)[np.ix_(places, places)], np.nan
+        )
     else:
         facts["loglik"] = float(found.loglik) * scale * blank
         root = np.asarray(found.root)[layout.real] * blank

@@ -120,18 +120,16 @@ def replicate_fitted(posterior: "Posterior", draws: int, seed: int) -> tuple[Flo
     return d, y
 
 
+def _shape(seen: Floats) -> dict[str, float]:
+    y = pd.Series(seen, copy=False)
+    moments = {"mean": y.mean(), "sd": y.std(), "skewness": y.skew(), "kurtosis": y.kurt()}
+    return moments | {"min": y.min(), "max": y.max()}
+
+
 def check(posterior: "Posterior", draws: int, seed: int) -> pd.DataFrame:
     def statistics(d: Floats, y: Floats) -> pd.DataFrame:
-        seen = pd.DataFrame(y.T)
-        moments = {
-            "mean": seen.mean(),
-            "sd": seen.std(),
-            "skewness": seen.skew(),
-            "kurtosis": seen.kurt(),
-        }
-        return pd.DataFrame(
-            {"share selected": d.mean(1), **moments, "min": seen.min(), "max": seen.max()}
-        )
+        shapes = [_shape(row[~np.isnan(row)]) for row in y]
+        return pd.DataFrame({"share selected": d.mean(1)}).join(pd.DataFrame(shapes))
 
     actual = statistics(*(array[None] for array in observed(posterior))).iloc[0]
     replicated = statistics(*replicate_fitted(posterior, draws, seed))

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from heckjax import runtime
-from heckjax.errors import DataError, did_you_mean
+from heckjax.errors import DataError, did_you_mean, require
 from heckjax.estimation.problem import Plan
 from heckjax.models.likelihood import Data
 from heckjax.runtime import KEY_IMPL
@@ -49,6 +49,8 @@ def run_study(
         report: Whether to write report.html, beside summary.csv and summary.tex.
     """
     Study.check_over(over)
+    if scheduler is not None:
+        require("distributed", "dask")
     checked, store = read_config(config, replications=replications), Store(out)
     given = checked.given
     store.manifest()  # refuse a foreign folder before compiling anything
