@@ -18,7 +18,7 @@ from jax.scipy.linalg import block_diag
 from heckjax.estimation.problem import Derivatives, Plan, data_status, reaches_of
 from heckjax.models import Family
 from heckjax.models.likelihood import Data, blocks, designs, observed_outcome
-from heckjax.numerics.linalg import matmul, whiten
+from heckjax.numerics.linalg import cross_products, matmul, whiten
 from heckjax.numerics.trees import row_of
 
 
@@ -88,7 +88,7 @@ def _block_sums(
     upper, width = [], sum(map(len, columns))
     for a, own in enumerate(columns):
         weighted = jnp.concatenate([second[b][a][None] * columns[b] for b in range(a, len(names))])
-        upper.append(jnp.pad(matmul(own, weighted.T), ((0, 0), (width - len(weighted), 0))))
+        upper.append(jnp.pad(cross_products(own, weighted), ((0, 0), (width - len(weighted), 0))))
     score = jnp.concatenate([matmul(x, g) for x, g in zip(columns, first, strict=True)])
     return value, score, jnp.concatenate(upper)
 

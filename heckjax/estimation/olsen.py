@@ -22,7 +22,7 @@ from heckjax.models.family import Outcome
 from heckjax.models.gaussian import Gaussian, suffix
 from heckjax.models.likelihood import Data, blocks
 from heckjax.numerics import normal
-from heckjax.numerics.linalg import einsum, factor, matmul, whiten
+from heckjax.numerics.linalg import diagonal, einsum, factor, matmul, whiten
 
 # The index is scaled by cosh(a), and float32 rounding with it.
 _FLOAT32_REACH = 4.0
@@ -219,19 +219,26 @@ def _coordinates(family: Gaussian, data: Data) -> _Coordinates:
 
 def olsen_problem(family: Gaussian, data: Data, plan: Plan) -> OlsenProblem:
     dtype, where = data.columns.dtype, blocks(family, data)
-    columns = jnp.column_stack([data.columns, data.y]) if family.outcomes else data.columns
+    parts = [data.columns, data.y[:, None]] if family.outcomes else [data.columns]
     column, equation, seen = _coordinates(family, data)
-    m, width = columns.shape[1], len(equation)
+    m, width = sum(part.shape[1] for part in parts), len(equation)
     picked = jnp.arange(m, dtype=jnp.int32)[:, None] == column[None]
     selector = jnp.where(picked[None], seen[:, None], 0)
 
     # First each regime's columns get an orthonormal basis. All else happens in those bases.
-    raw = arrange(columns, (selector > 0).any(2), data.d, data.row_weights, plan)
-    counts, _, gram = _moments(raw, m)
+    raw = arrange(parts, (selector > 0).any(2), data.d, data.row_weights, plan)
+    counts, sums, gram = _moments(raw, m)
     size = counts.sum()
     bases = jax.vmap(factor)(gram / size)
     rows = raw.transformed(bases.whitener)
-    _, totals, moments = _moments(rows, m)
+    totals = (bases.whitener * sums[:, None]).sum(2)
+    # Unless the columns are nearly collinear, their new moments need no second pass over the rows.
+    amplification = (bases.whitener**2 * jax.vmap(diagonal)(gram / size)[:, None]).sum(2).max()
+    moments = lax.cond(
+        amplification * jnp.finfo(dtype).eps < 1e-13,
+        lambda: matmul(matmul(bases.whitener, gram), bases.whitener.mT),
+        lambda: _moments(rows, m)[2],
+    )
 
     def weigh(loadings: Array) -> Array:
         return matmul(moments / size, loadings.reshape(2, m, -1)).reshape(loadings.shape)

@@ -12,7 +12,7 @@ from heckjax.estimation.ml import MLFit
 from heckjax.estimation.ols import OLSFit
 from heckjax.estimation.twostep import TwoStepFit
 from heckjax.models.family import AnyArray, Family
-from heckjax.numerics.linalg import diagonal, matmul
+from heckjax.numerics.linalg import diagonal
 
 
 class Reported(NamedTuple):
@@ -52,7 +52,8 @@ def report(family: Family, blocks: dict[str, slice], fit: MLFit | OLSFit | TwoSt
     values, push = jax.linearize(lambda theta: natural(family, blocks, theta), fit.theta)
     jacobian = jax.vmap(push, out_axes=1)(jnp.eye(len(fit.theta), dtype=values.dtype))
     if not isinstance(fit, TwoStepFit):
-        return Reported(values, jnp.sqrt((matmul(jacobian, fit.root) ** 2).sum(1)), jacobian)
+        root = jax.vmap(push, in_axes=1)(fit.root)
+        return Reported(values, jnp.sqrt((root**2).sum(0)), jacobian)
     known = np.ones(len(values), bool)
     known[[blocks[parameter.name].start for parameter in family.parameters]] = False
     return Reported(values, jnp.where(known, jnp.sqrt(diagonal(fit.cov)), jnp.nan), jacobian)

@@ -5,7 +5,7 @@ weighted Gram matrix is one matrix-vector product. A large one is sorted by regi
 that fit the cache.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from heckjax.estimation.problem import Plan
-from heckjax.numerics.linalg import matmul
+from heckjax.numerics.linalg import cross_products, matmul
 from heckjax.numerics.trees import row_of, set_row
 
 # Past this many stored products the outer-product layout falls out of a CPU's cache.
@@ -92,9 +92,9 @@ class Blocks(NamedTuple):
         return self._replace(basis=lax.fori_loop(np.uint32(0), self.total, in_place, self.basis))
 
     @staticmethod
-    def of(columns: Array, used: Array, d: Array, weights: Array, length: int) -> "Blocks":
+    def of(parts: Sequence[Array], used: Array, d: Array, weights: Array, length: int) -> "Blocks":
         """Rows of weight zero get no place, so padding and a bootstrap's absentees cost nothing."""
-        n, m = columns.shape
+        n, m = len(d), used.shape[1]
         count = -(-n // length) + 1
         members = jnp.stack([~d, d]) & (weights != 0)[None]
         ranks = jnp.cumsum(members, 1, jnp.uint32)
@@ -108,10 +108,11 @@ class Blocks(NamedTuple):
         def gather(blocks: Blocks, number: Array) -> Array:
             _, w, selected = blocks._block(number)
             keep = jnp.where(selected, used[1], used[0])[:, None] & (w > 0)[None]
-            return jnp.where(keep, columns.at[row_of(source, number)].get(mode="clip").T, 0)
+            columns = [part.at[row_of(source, number)].get(mode="clip").T for part in parts]
+            return jnp.where(keep, jnp.concatenate(columns), 0)
 
         placed = weights.at[source].get(mode="fill", fill_value=0)
-        empty = jnp.zeros((count, m, length), columns.dtype)
+        empty = jnp.zeros((count, m, length), parts[0].dtype)
         return Blocks(empty, placed, filled[0], filled[0] + filled[1])._rewritten(gather)
 
     def transformed(self, matrices: Array) -> "Blocks":
@@ -129,7 +130,7 @@ class Blocks(NamedTuple):
             return Sums(
                 tuple(matmul(w, f) for f in factors.scalars),
                 tuple(matmul(basis, w * f) for f in factors.vectors),
-                tuple(matmul(basis * (w * f)[None], basis.T) for f in factors.matrices),
+                tuple(cross_products(basis, basis * (w * f)[None]) for f in factors.matrices),
             )
 
         def add(number: Array, totals: Sums) -> Sums:
@@ -149,14 +150,14 @@ class Blocks(NamedTuple):
 Rows = Products | Blocks
 
 
-def arrange(columns: Array, used: Array, d: Array, weights: Array, plan: Plan) -> Rows:
-    """Lay out `columns` for fast sums, zeroing those that a row's regime does not use."""
-    n, m = columns.shape
+def arrange(parts: Sequence[Array], used: Array, d: Array, weights: Array, plan: Plan) -> Rows:
+    """Lay out the columns of `parts` for fast sums, zeroing those that a regime does not use."""
+    n, m = len(d), used.shape[1]
     if not plan.products or n * m * (m + 1) // 2 > _MOST_PRODUCTS:
-        return Blocks.of(columns, used, d, weights, min(plan.block, -(-n // 128) * 16))
+        return Blocks.of(parts, used, d, weights, min(plan.block, -(-n // 128) * 16))
     keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (weights > 0)[None]
     by_regime = jnp.stack([jnp.where(d, 0, weights), jnp.where(d, weights, 0)])
-    return Products.of(jnp.where(keep, columns.T, 0), d, by_regime)
+    return Products.of(jnp.where(keep, jnp.concatenate(parts, 1).T, 0), d, by_regime)
 
 
 def in_float32(rows: Rows) -> Rows:

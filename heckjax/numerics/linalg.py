@@ -44,6 +44,11 @@ def matmul(a: Array, b: Array) -> Array:
     return _at_full_precision(jnp.matmul, a, b)
 
 
+def cross_products(a: Array, b: Array) -> Array:
+    """a b', for long rows. If they are few, matrix-vector products are twice as fast."""
+    return jnp.stack([matmul(b, row) for row in a]) if len(a) < 8 else matmul(a, b.T)
+
+
 def einsum(subscripts: str, *operands: Array) -> Array:
     return _at_full_precision(partial(jnp.einsum, subscripts), *operands)
 
