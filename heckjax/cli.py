@@ -84,13 +84,15 @@ def _sample(arguments: argparse.Namespace) -> None:
 
 
 def _match(arguments: argparse.Namespace) -> None:
+    from heckjax.results.balance import balance_text
+
     options = _options(arguments)
     with suppress(KeyError, ValueError):
         options["trim"] = float(options["trim"])
     given = (arguments.outcome, arguments.baseline, arguments.score, arguments.bias_adjust)
     data = _read(arguments, [arguments.treatment, *filter(None, given)])
     found = hj.match(arguments.treatment, arguments.outcome, data, **options)
-    _finish(arguments, found, found.balance().to_string(float_format="{:.3g}".format))
+    _finish(arguments, found, balance_text(found.balance()))
 
 
 def _study(arguments: argparse.Namespace) -> None:
@@ -211,7 +213,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

@@ -27,7 +27,7 @@ class ConvergenceWarning(HeckjaxWarning):
 
 
 class StudyWarning(HeckjaxWarning):
-    """A study folder is damaged, unfinished or in use."""
+    """A study's folder is damaged, unfinished or in use, or its design is in doubt."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -214,3 +214,32 @@ def test_a_bad_config_is_refused_before_any_work(message, tmp_path):
     with pytest.raises(hj.DataError, match=message):
         run(small_study(**BAD[message]), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def drawn_with(noise):
+    def design(key, rho: float = 0.5):
+        z, v = noise(key, rho)
+        Z = jnp.column_stack([jnp.ones(40), z])
+        return hj.Draw(Z[:, :1], Z, z > 0, v, {"beta": [0.0]})
+
+    return {"design": {"function": design, "rho": 0.5}, "estimators": ["ols"], "replications": 4}
+
+
+@pytest.mark.parametrize(
+    ("noise", "message"),
+    [
+        (lambda key, rho: (jax.random.normal(key, 40), np.random.default_rng().random(40)), "key"),
+        (lambda key, rho: np.sqrt(rho) * jax.random.normal(key, (2, 40)), "test_study.py.*numpy"),
+        (lambda key, rho: jax.random.normal(key, (2, 40)) if rho > 0 else 0, "jnp.where"),
+    ],
+)
+def test_a_design_that_is_not_plain_jax_is_refused_with_the_reason(noise, message, tmp_path):
+    with pytest.raises(hj.DataError, match=message):
+        run(drawn_with(noise), tmp_path)
+
+
+def test_a_design_that_ignores_its_key_or_misnames_its_truth_is_pointed_out(tmp_path):
+    config = drawn_with(lambda key, rho: np.random.default_rng(0).normal(size=(2, 40)))
+    with pytest.warns(hj.StudyWarning, match="same data"):
+        study = run(config, tmp_path)
+    assert "need 'outcome' in the design's truth" in study.table()

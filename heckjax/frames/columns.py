@@ -82,9 +82,11 @@ def as_binary(column: pd.Series, what: str) -> NDArray[np.float64]:
         if ((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all():
             return numbers
         values = np.unique(numbers[~np.isnan(numbers)])
+    one = f"{values[-1]:g}" if _is_numeric(column) else repr(str(values[0]))
+    name = column.name if str(column.name).isidentifier() else "x"
     raise DataError(
         f"{what} must be 0/1, true/false or yes/no, but has {len(values)} values: "
-        f"{examples(values)}. Recode it, or compare it in the formula, as in I(x == 2) ~ ..."
+        f"{examples(values)}. Recode it, or compare it in the formula, as in I({name} == {one})."
     )
 
 

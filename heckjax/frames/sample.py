@@ -199,7 +199,8 @@ def _check_selection(
     if not len(d):
         raise DataError(f"No rows are left{after}.")
     if not d.any():
-        raise DataError(f"No row is selected: {name!r} is 0 on all {len(d):,} rows{after}.")
+        hint = f" If 0 means selected, write I({name} == 0)." if dropped else ""
+        raise DataError(f"No row is selected: {name!r} is 0 on all {len(d):,} rows{after}.{hint}")
     if d.all() and both:
         raise DataError(
             f"All rows are selected: {name!r} is 1 on all {len(d):,} rows{after}. "

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from heckjax.results.rowwise import Floats
+from heckjax.results.text import aligned, number
 
 
 def _moments(x: Floats, weights: Floats) -> tuple[float, float]:
@@ -43,3 +44,21 @@ def balance_table(
             row |= {(stage, measure): value for measure, value in found.items()}
         rows[name] = row
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("term")
+
+
+def balance_text(table: pd.DataFrame) -> str:
+    """The main columns, narrow enough for a terminal."""
+    columns = {
+        ("before", "mean_treated"): ("treated", "#.5g"),
+        ("before", "mean_control"): ("controls", "#.5g"),
+        ("before", "std_mean_diff"): ("std. diff.", ".3f"),
+        ("after", "mean_treated"): ("treated", "#.5g"),
+        ("after", "mean_control"): ("controls", "#.5g"),
+        ("after", "std_mean_diff"): ("std. diff.", ".3f"),
+        ("after", "variance_ratio"): ("var. ratio", ".2f"),
+        ("after", "ecdf_max"): ("max eCDF", ".3f"),
+    }
+    rows = [["Balance", *(stage for stage, _ in columns)], ["", *(t for t, _ in columns.values())]]
+    for term, row in table.iterrows():
+        rows.append([str(term), *(number(row[key], spec) for key, (_, spec) in columns.items())])
+    return "\n".join(aligned(rows))

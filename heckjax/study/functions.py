@@ -1,20 +1,27 @@
 """A user's own designs and estimators, which are plain JAX functions."""
 
 import runpy
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from heckjax.errors import DataError, did_you_mean
 from heckjax.estimation.estimators import Estimate
 from heckjax.estimation.problem import Plan
 from heckjax.estimation.status import Status
 from heckjax.models.likelihood import Data
+from heckjax.simulation.designs import Design
+from heckjax.simulation.drawing import draw_one, split_values
 
 
 def resolve(function: Any, folder: Path) -> Callable[..., Any]:
@@ -40,6 +47,37 @@ def _run_file(path: Path, source: bytes) -> dict[str, Any]:
 
 def describe(function: Any) -> str:
     return function if isinstance(function, str) else getattr(function, "__name__", "a function")
+
+
+@contextmanager
+def explaining_traces() -> Iterator[None]:
+    """Turn JAX's complaint about a user's function into one that says what to write, and where."""
+    try:
+        yield
+    except jax.errors.JAXTypeError as error:
+        libraries = tuple(str(Path(module.__file__ or "").parent) for module in (jax, np))
+        frames = traceback.extract_tb(error.__traceback__)
+        last = [frame for frame in frames if not frame.filename.startswith(libraries)][-1]
+        raise DataError(
+            f"Line {last.lineno} of {Path(last.filename).name}, in {last.name}(), needs the value "
+            "of a traced array. Use jax.numpy in place of numpy or math, jnp.where in place of "
+            "`if`, and a whole number for a size."
+        ) from error
+
+
+def check_design(design: Design, key: NDArray[np.uint32]) -> None:
+    """A design is traced once, so random numbers from outside JAX would never be drawn again."""
+    static, traced = split_values(design)
+
+    def program() -> str:
+        draw = jax.jit(partial(draw_one, design.draw, static))
+        return str(draw.lower(traced, key, np.uint32(0)).as_text())
+
+    if program() != program():
+        raise DataError(
+            f"The design {describe(design.draw)} draws random numbers without its key, as "
+            "numpy.random does, so every replication would get the same ones. Use jax.random."
+        )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`run_study`: compute what a folder lacks, then write its tables and report."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from itertools import chain, pairwise, zip_longest
 from os import PathLike
@@ -11,14 +12,15 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from heckjax import runtime
-from heckjax.errors import DataError, did_you_mean, require
+from heckjax.errors import DataError, StudyWarning, did_you_mean, require
 from heckjax.estimation.problem import Plan
 from heckjax.models.likelihood import Data
+from heckjax.numerics.trees import head
 from heckjax.runtime import KEY_IMPL
-from heckjax.simulation.drawing import cell_key
+from heckjax.simulation.drawing import cell_key, draw_batch
 from heckjax.study.config import Cell, Config, read_config
 from heckjax.study.executors import Tables, Work, run_here, run_on_dask
-from heckjax.study.functions import UserEstimator
+from heckjax.study.functions import UserEstimator, check_design, explaining_traces
 from heckjax.study.manifest import check_extends, make_manifest
 from heckjax.study.store import Store
 from heckjax.study.study import Study
@@ -58,10 +60,13 @@ def run_study(
     def job_for(cell: Cell) -> Job:
         return make_job(cell.design, cell_key(given["seed"], cell.design.values), given["terms"])
 
-    jobs = list(runtime.in_parallel(job_for, checked.cells, given["dtype"]))
     estimators = {name: method.estimator for name, method in checked.methods.items()}
-    work = Work(jobs, estimators, given["level"], given["dtype"])
-    _check_estimators(work, given["show"])
+    with explaining_traces():
+        jobs = list(runtime.in_parallel(job_for, checked.cells, given["dtype"]))
+        work = Work(jobs, estimators, given["level"], given["dtype"])
+        _try_users_code(work)
+    if given["show"]:
+        _check_shown(work, given["show"])
 
     with store.locked():
         old = store.manifest()
@@ -108,13 +113,22 @@ def _tasks(store: Store, config: Config, position: int, job: Job) -> Iterator[Ta
             yield Task(position, range(first, min(first + size, stop)), lacking)
 
 
-def _check_estimators(work: Work, show: list[str] | None) -> None:
-    """Run users' estimators once, and check `show`, so that a mistake costs no work."""
-    users = tuple(name for name, e in work.estimators.items() if isinstance(e, UserEstimator))
-    if users:
+def _try_users_code(work: Work) -> None:
+    """So that a mistake in it costs no work."""
+    job = work.jobs[0]
+    if job.design.terms is None:
+        with runtime.precision(work.dtype):
+            check_design(job.design, job.key)
+            first, second = (draw_batch(job.design, job.key, r, job.batch, 1)[0] for r in (0, 1))
+        pairs = zip(head(first[:4], 1), head(second[:4], 1), strict=True)
+        if all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
+            message = "The design draws the same data in each replication. Does it use its key?"
+            warnings.warn(message, StudyWarning, stacklevel=3)
+    if users := tuple(name for name, e in work.estimators.items() if isinstance(e, UserEstimator)):
         work.do(Task(0, range(1), users))
-    if not show:
-        return
+
+
+def _check_shown(work: Work, show: list[str]) -> None:
     known = {f"{e}:{term}" for job in work.jobs for e, terms in job.terms.items() for term in terms}
     n, kx, kz = work.jobs[0].shape
     for estimator in work.estimators.values():

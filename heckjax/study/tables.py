@@ -1,5 +1,6 @@
 """A study's main table, as text and for LaTeX."""
 
+import math
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -32,7 +33,8 @@ def shown(study: "Study", over: str) -> dict[str, pd.DataFrame]:
 def rows(part: pd.DataFrame) -> list[list[str]]:
     """Each measure, with its Monte Carlo standard error in parentheses."""
     spread = part["empirical_se"].median()
-    digits = 3 if not 0 < spread < 0.05 else 1 - int(f"{spread:e}".split("e")[1]) + 1
+    # Enough decimals for three digits of the usual spread.
+    digits = 2 - math.floor(math.log10(spread)) if 0 < spread < 0.05 else 3
     found, last = [], None
     for record in part.to_dict("records"):
         cells = [
@@ -41,7 +43,8 @@ def rows(part: pd.DataFrame) -> list[list[str]]:
             f"{record['n_estimates']:,}",
         ]
         for name in _MEASURES:
-            spec = ".2e" if abs(record[name]) >= 1e5 else f".{3 if name == 'coverage' else digits}f"
+            spec = ".2e" if abs(record[name]) >= 1e5 or digits > 9 else f".{digits}f"
+            spec = ".3f" if name == "coverage" else spec
             value, mcse = number(record[name], spec), number(record[f"{name}_mcse"], spec)
             cells.append(f"{value} ({mcse})" if value else "")
         found.append(cells)
@@ -79,6 +82,10 @@ def as_text(study: "Study", over: str) -> Text:
     for label, part in shown(study, over).items():
         head, *body = aligned([HEADER, *rows(part)], left=2)
         lines += ["", label, head, "-" * len(head), *body]
+        if part["truth"].isna().all():
+            equation, term = label.split(":", 1)
+            name = term if equation in ("error", "effect") else equation
+            lines.append(f"Bias, RMSE and coverage need {name!r} in the design's truth.")
     return Text("\n".join([*lines, "", *wrapped([caption(study, over), *failures(study)])]))
 
 
