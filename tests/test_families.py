@@ -72,6 +72,8 @@ def test_contract(x64, name, monkeypatch):
     one = {equation: values[:1] for equation, values in index.items()}
     assert sum(mass) == pytest.approx(1, abs=1e-7)
     assert mass[1] == pytest.approx(jax.jit(family.selection_probability)(one).item(), abs=1e-7)
+    if family.unselected:
+        assert mass[0] == pytest.approx(np.exp(family.unselected.logpdf(one, np.False_, 0).item()))
     if "conditional_selected" in family.predictions() and not name.startswith("interval"):
         mean = jax.jit(family.predictions()["conditional_selected"])(one).item()
         assert mean == pytest.approx(sides[1] @ (width * support) / mass[1], abs=1e-6)

@@ -28,6 +28,7 @@ FORMS = {
     "utf-16": TEXT.replace(",", "\t").encode("utf-16"),
     "a title": f"sep=;\nWages, by town\n\n{SEMICOLONS}".encode(),
     "empty rows": TEXT.replace("\n0", "\n\n,,\n  \n0").encode() + b",,\n\n",
+    "a decomposed accent": TEXT.replace("ö", "o\u0308", 1).encode(),
     "dots": TEXT.replace(",,", ",.,").encode(),
     "NA": TEXT.replace(",,", ",NA,").encode(),
     "case and spaces": TEXT.replace("d,wage,town", " D , Wage,TOWN ").replace(",K", ", K").encode(),
@@ -46,6 +47,12 @@ def test_text_files(form, tmp_path):
     assert_clean(tmp_path / "a.csv")
 
 
+def test_utf8_is_not_mistaken_for_windows_1252(tmp_path):
+    rows = [f"{i % 2},\u2212{i}.5,{('Köln', 'Bonn', 'Essen')[i % 3]}" for i in range(90)]
+    (tmp_path / "a.csv").write_text("\n".join(["d,wage,town", *rows]), "utf-8")
+    assert hj.read_table(tmp_path / "a.csv", ["wage"]).wage.min() == -89.5
+
+
 def test_other_formats(tmp_path):
     CLEAN.rename(columns=str.upper).to_parquet(tmp_path / "a.parquet")
     labels = {"d": {0: "same", 1: "same"}}
@@ -54,7 +61,10 @@ def test_other_formats(tmp_path):
         pd.DataFrame({"Read me": ["Notes"]}).to_excel(book, sheet_name="notes")
         CLEAN.to_excel(book, sheet_name="data", startrow=3, startcol=1, index=False, na_rep=".")
     for ending in ("parquet", "dta", "xlsx"):
-        assert_clean(tmp_path / f"a.{ending}")
+        assert_clean(path := tmp_path / f"a.{ending}")
+        path.write_bytes(path.read_bytes()[:200])
+        with pytest.raises(hj.DataError, match="Cannot read"):
+            assert_clean(path)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ A row depends on theta only through a few indices. So autodiff works on those, r
 weighted cross-products of the whitened designs give the score and the information.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -100,8 +100,8 @@ class GenericProblem:
     bases: Mapping[str, Basis]
     rows: _Rows
     """In blocks along a leading axis, with a design's columns before its rows."""
-    filled: Array
-    """How many blocks hold a row that counts. The rest are padding."""
+    ends: tuple[Array, Array]
+    """The blocks that need the whole family come first, then those of `family.unselected`."""
     size: Array
     start: Array
     collinear: Array
@@ -133,14 +133,23 @@ class GenericProblem:
         )
 
     def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
-        coefficients = [point[block] for block in self.blocks.values()]
+        def over_blocks(family: Family, first: Any, end: Array) -> tuple[Array, ...]:
+            coefficients = [point[self.blocks[name]] for name in family.equations]
 
-        def add(number: Array, total: tuple[Array, ...]) -> tuple[Array, ...]:
-            sums = _block_sums(self.family, coefficients, row_of(self.rows, number))
-            return jax.tree.map(jnp.add, total, sums)
+            def add(number: Array, total: tuple[Array, ...]) -> tuple[Array, ...]:
+                sums = _block_sums(family, coefficients, row_of(self.rows, number))
+                return jax.tree.map(jnp.add, total, sums)
 
-        zeros = tuple(jnp.zeros(point.shape * rank, point.dtype) for rank in range(3))
-        value, score, upper = lax.fori_loop(np.uint32(0), self.filled, add, zeros)
+            shape = (sum(map(len, coefficients)),)
+            zeros = tuple(jnp.zeros(shape * rank, point.dtype) for rank in range(3))
+            return lax.fori_loop(first, end, add, zeros)
+
+        value, score, upper = over_blocks(self.family, np.uint32(0), self.ends[0])
+        if cheaper := self.family.unselected:
+            own, rest = self.blocks["selection"], over_blocks(cheaper, *self.ends)
+            around = own.start, len(point) - own.stop
+            value, score = value + rest[0], score + jnp.pad(rest[1], around)
+            upper += jnp.pad(rest[2], around)
         # Dropped columns get a quadratic term, which holds their coordinates at zero.
         ridge = jnp.where(jnp.concatenate(self._stacked("independent")), 0, self.size)
         information = jnp.diag(ridge) - jnp.triu(upper) - jnp.triu(upper, 1).T
@@ -149,6 +158,30 @@ class GenericProblem:
     def ceiling(self, point: Array, step: Array, at: Derivatives, axis: int, sign: Array) -> Array:
         """No bound is known, so a valley this deep is taken to hide nothing higher beyond it."""
         return at.value + 20 + 0.05 * self.size
+
+
+def _blocking(
+    family: Family, d: Array, weights: Array, plan: Plan
+) -> tuple[Callable[..., Array], tuple[Array, Array]]:
+    """A function that lays out an array's rows in blocks, and `GenericProblem.ends`."""
+    n, costly = len(d), weights != 0
+    count = -(-n // (2 * plan.block))
+    order: Any = slice(None)
+    if family.unselected:
+        count, order = max(count, min(n // 120, 8)), jnp.argsort(jnp.where(costly, ~d, 2))
+        costly &= d
+    length = -(-n // count)
+
+    def in_blocks(array: Array, mode: str = "edge") -> Array:
+        padded = jnp.pad(
+            array[order], [(0, count * length - n)] + [(0, 0)] * (array.ndim - 1), mode
+        )
+        return jnp.moveaxis(padded.reshape(count, length, *array.shape[1:]), 1, -1)
+
+    def blocks_to_hold(rows: Array) -> Array:
+        return (jnp.where(rows[order], jnp.arange(n), 0).max() // length + 1).astype(jnp.uint32)
+
+    return in_blocks, (blocks_to_hold(costly), blocks_to_hold(weights != 0))
 
 
 def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
@@ -182,15 +215,8 @@ def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
                 ones[:, None], unit, unit, yes, start[None], ones[0], yes[0]
             )
 
-    n = len(y)
-    count = -(-n // (2 * plan.block))
-    length = -(-n // count)
-
-    def in_blocks(array: Array, mode: str = "edge") -> Array:
-        padded = jnp.pad(array, [(0, count * length - n)] + [(0, 0)] * (array.ndim - 1), mode)
-        return jnp.moveaxis(padded.reshape(count, length, *array.shape[1:]), 1, -1)
-
-    # For the same reason, an index on a row that does not use it is another row's.
+    in_blocks, ends = _blocking(family, data.d, weights, plan)
+    # To stay finite too, an index on a row that does not use it is another row's.
     offsets = {}
     for name, found in bases.items():
         used = family.rows_used(name, data.d) & (weights > 0)
@@ -213,7 +239,7 @@ def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
         blocks(family, data),
         bases,
         rows,
-        (jnp.where(weights != 0, jnp.arange(n), 0).max() // length + 1).astype(jnp.uint32),
+        ends,
         weights.sum(),
         jnp.zeros(len(collinear), y.dtype),
         collinear,

@@ -2,8 +2,8 @@
 
 import csv
 import re
+import struct
 import warnings
-import zipfile
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from os import PathLike
@@ -21,6 +21,7 @@ from heckjax.errors import DataError, HeckjaxWarning, did_you_mean
 from heckjax.frames.numbers import read_numbers
 
 _HEADER_WITHIN = 200
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _TEXT_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".dat", "")
 
 
@@ -52,14 +53,7 @@ def read_table(
             frame, unsure = _sheet(path, names) if ending == ".xlsx" else _text(path, names)
     except DataError:
         raise
-    except (
-        ValueError,
-        KeyError,
-        EOFError,
-        csv.Error,
-        zipfile.BadZipFile,
-        pa.ArrowException,
-    ) as error:
+    except (ValueError, KeyError, EOFError, csv.Error, struct.error, pa.ArrowException) as error:
         raise DataError(f"Cannot read {path}: {error}") from error
     return read_numbers(frame.set_axis(names, axis=1), decimal, unsure)
 
@@ -100,7 +94,14 @@ def _body(cells: pd.DataFrame, header: Sequence[Any], names: Sequence[str]) -> p
 
 
 def _sheet(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False)
+    from python_calamine import CalamineError  # a GPU host may lack it
+
+    try:
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=object, engine="calamine", keep_default_na=False
+        )
+    except CalamineError as error:
+        raise ValueError(error) from error
     rows = [
         (title, i, _matches(row, names))
         for title, s in sheets.items()
@@ -123,9 +124,9 @@ def _fields(line: str, delimiter: str) -> list[str]:
 
 def _text(path: Path, names: Sequence[str]) -> tuple[pd.DataFrame, bool]:
     """Also returns whether the delimiter suggests decimal commas."""
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
+    readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)
+    # Text in another encoding is almost never valid UTF-8, however odd the latter's letters look.
+    decoded = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     text = "" if decoded is None else str(decoded).lstrip("\ufeff")
     if not text or text.isspace():
         raise DataError(f"{path} is empty, or is not text.")

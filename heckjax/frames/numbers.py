@@ -96,11 +96,11 @@ def _converted(name: Any, text: pd.Series, mark: str, typed: pd.Series | None) -
     numbers[numeric] = digits.str.replace(",", ".").astype("float64[pyarrow]").to_numpy(float)
     if typed is not None:
         numbers[typed.index] = typed
-    words = text[~numeric].dropna()
+    words = text[~numeric].dropna().str.normalize("NFC")
     if not len(words):
         return numbers
     forms = words.drop_duplicates()
-    folded = forms.str.lower()
+    folded = forms.str.normalize("NFKC").str.lower()
     for word in folded[folded.duplicated()].unique():
         if word not in ("yes", "no", "true", "false"):
             first, second = forms[folded == word].iloc[:2]

@@ -14,6 +14,7 @@ from jax import Array
 
 from heckjax.checks import check_count
 from heckjax.errors import DataError
+from heckjax.models.binary import Probit
 from heckjax.models.family import (
     AnyArray,
     Family,
@@ -29,6 +30,8 @@ from heckjax.numerics import bivariate, normal
 
 @dataclass(frozen=True)
 class Banded(Family):
+    unselected = Probit()
+
     @property
     @abstractmethod
     def codes(self) -> range:

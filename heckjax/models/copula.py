@@ -11,6 +11,7 @@ from jax import Array
 
 from heckjax.checks import check_choice
 from heckjax.errors import DataError
+from heckjax.models.binary import Probit
 from heckjax.models.family import (
     AnyArray,
     Family,
@@ -79,6 +80,7 @@ class Copula(Family):
 
     kind: str
     rotation: int
+    unselected = Probit()
 
     def __init__(self, name: str, rotation: int = 0) -> None:
         if rotation not in (0, 90, 180, 270):

@@ -148,6 +148,11 @@ class Family(ABC):
         return "conditional_selected" if self.outcomes else "selection_probability"
 
     @property
+    def unselected(self) -> "Family | None":
+        """A cheaper family, of selection alone, whose density is the same where d = 0."""
+        return None
+
+    @property
     def selection_is_regressor(self) -> bool:
         """Whether d is a column of the outcome's design, as a treatment is."""
         return False

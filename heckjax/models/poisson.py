@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
 
+from heckjax.models.binary import Probit
 from heckjax.models.family import (
     AnyArray,
     Family,
@@ -36,6 +37,7 @@ class Poisson(Family):
     nodes: int = 40
     """Of the quadrature. `fit` doubles them until the likelihood no longer moves."""
     outcome_rule = "a count (0, 1, 2, ...)"
+    unselected = Probit()
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
