@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -93,12 +93,17 @@ def fit_many(**options):
     return case
 
 
-def gradient(data, x):
-    import jax
+@cache
+def jitted_gradient():
+    import jax  # only this case needs it directly
 
+    return jax.jit(jax.grad(hj.loglik))
+
+
+def gradient(data, x):
     X, Z, D, y = as_arrays(data, x)
     theta = np.zeros(X.shape[1] + Z.shape[1] + 2)
-    return lambda: jax.jit(jax.grad(hj.loglik))(theta, X, Z, D, y).block_until_ready()
+    return lambda: jitted_gradient()(theta, X, Z, D, y).block_until_ready()
 
 
 def study(data, x):

@@ -80,9 +80,9 @@ def main():
         for search in ("global", "local"):
             seconds = timed(lambda d=data, s=search: hj.fit_many(*d, search=s))[1] / len(data[0])
             made = passes([array[:64] for array in data], search)
-            # Two of the float64 passes, and one more product, only make the columns orthonormal.
-            newton = made | {"float64": made["float64"] - 2}
-            a_row = 8 * (2 * k + 2) / bandwidth + 3 * gram / products["float64"]
+            # One float64 pass, and one more product, only make the columns orthonormal.
+            newton = made | {"float64": made["float64"] - 1}
+            a_row = 8 * (2 * k + 2) / bandwidth + 2 * gram / products["float64"]
             a_row += sum(
                 p * ((gram + 3 * m) / products[t] + 1 / tails[t]) for t, p in newton.items()
             )
