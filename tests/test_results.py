@@ -93,3 +93,17 @@ def test_weights_scale_and_repeat(frame):
         hj.fit(*formulas, frame.assign(w=frame.f * k), weights="w") for k in (1e-6, 1e6)
     )
     assert_allclose([small.params, small.se], [large.params, large.se], rtol=1e-6)
+
+
+def test_a_spline_has_effects_up_to_its_ends(frame):
+    spline, cubic = (
+        hj.fit("d ~ x1 + z1", f"y ~ {terms}", frame).marginal_effects("unconditional")
+        for terms in ("bs(x1, df=3)", "x1 + x1^2 + x1^3")
+    )
+    columns = ["estimate", "std_error"]
+    assert_allclose(spline[columns], cubic[columns], rtol=1e-5)
+
+
+def test_a_constant_term_is_named(frame):
+    with pytest.raises(hj.DataError, match=r"I\(1\) must give one value for each row"):
+        hj.fit("d ~ x1 + z1", "y ~ I(1) + x1", frame)

@@ -3,7 +3,7 @@
 import ast
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial, update_wrapper
 from typing import Any
 
 import formulaic
@@ -26,10 +26,13 @@ def _factor(data: Any, *args: Any, **kwargs: Any) -> Any:
     return TRANSFORMS["C"](data, *args, **kwargs)
 
 
+# A slope at the last knot, or an unselected row beyond it, needs the spline to go on.
+_SPLINE = update_wrapper(partial(TRANSFORMS["bs"], extrapolation="extend"), TRANSFORMS["bs"])
+
 # lag() is left out: each equation sees only its own rows, so it would lag the wrong ones.
 FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name != "lag"} | {
     "C": _factor, "factor": _factor, "ln": np.log, "log1p": np.log1p, "sqrt": np.sqrt,
-    "abs": np.abs, "asinh": np.arcsinh,
+    "abs": np.abs, "asinh": np.arcsinh, "bs": _SPLINE,
 }  # fmt: skip
 
 

@@ -160,6 +160,8 @@ def learn(expression: Expression, table: Table, rows: Rows) -> tuple[Regressors,
             raise DataError(f"{name} is missing, or outside its stated levels, on some rows.")
     named = dict(zip(spec.column_names, columns, strict=True))
     for term, values in named.items():
+        if values.shape != rows.shape:
+            raise DataError(f"The term {term} must give one value for each row.")
         check_finite(values, f"The term {term}", table.index, rows)
     first_row = {name: column.array[:1].copy() for name, column in subset.items()}
     probe = first_row, {term: float(values[0]) for term, values in named.items()}
