@@ -13,6 +13,7 @@ from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimate, estimator_for
 from heckjax.estimation.status import status_names
 from heckjax.models import Family, family_for
+from heckjax.numerics.trees import padded
 from heckjax.simulation.batching import Arrays, batch_size, fit_batch, guess_sharing, in_batches
 
 
@@ -62,7 +63,7 @@ def fit_many(
             X, Z, y = (array.astype(dtype, copy=False) for array in (X, Z, y))
         batch = Arrays(X, Z, D if D.dtype == bool else D.astype(dtype, copy=False), y)
         if count < size:
-            batch = Arrays(*(_with_room(array, size) for array in batch))
+            batch = Arrays(*(padded(array, size) for array in batch))
         return fit_batch(estimator, keys, batch, sharing, count)._replace(lower=None, upper=None)
 
     found: Estimate = in_batches(fit_from, total, size, dtype)
@@ -75,13 +76,6 @@ def fit_many(
     diagnostics: dict[str, Any] = dict(found.diagnostics or {})
     loglik = diagnostics.pop("loglik", np.full(total, np.nan, dtype))
     return Fits(params, se, loglik, status_names(found.status), diagnostics)
-
-
-def _with_room(array: NDArray[Any], size: int) -> NDArray[Any]:
-    """A short batch has a full one's shape, so that it runs the same program."""
-    full = np.zeros((size, *array.shape[1:]), array.dtype)
-    full[: len(array)] = array
-    return full
 
 
 def _checked(*given: ArrayLike) -> Arrays:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,6 +10,7 @@ from jax import Array
 from heckjax.estimation.status import Status, first_of
 from heckjax.models import Family
 from heckjax.numerics.linalg import matmul
+from heckjax.numerics.smooth import closed_form
 
 
 class Plan(NamedTuple):
@@ -81,27 +81,11 @@ class Problem(Protocol):
 def differentiable(problem: Problem, exact: bool) -> Callable[[Array], Array]:
     """The likelihood's value, with two orders of autodiff routed through `derivatives`."""
 
-    @jax.custom_jvp
-    def value_and_score(point: Array) -> tuple[Array, Array]:
+    def three_orders(point: Array) -> tuple[Array, Array, Array]:
         at = problem.derivatives(point, exact)
-        return at.value, at.score
+        return at.value, at.score, -at.information
 
-    @value_and_score.defjvp
-    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
-        at = problem.derivatives(*primals, exact)
-        slopes = matmul(at.score, *tangents), -matmul(at.information, *tangents)
-        return (at.value, at.score), slopes
-
-    @jax.custom_jvp
-    def value(point: Array) -> Array:
-        return value_and_score(point)[0]
-
-    @value.defjvp
-    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        found, score = value_and_score(*primals)
-        return found, matmul(score, *tangents)
-
-    return value
+    return closed_form(three_orders, matmul)
 
 
 def data_status(counts: Array, finite: Array, collinear: Array, noisy: Array) -> Array:

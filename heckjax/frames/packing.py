@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from heckjax.frames.regressors import Regressors
 from heckjax.models.likelihood import Data
+from heckjax.numerics.trees import padded
+from heckjax.simulation.batching import MOST_SMALL_ROWS
 
 # The engine skips rows of padding, so heights can be far apart. Columns of padding cost in full.
-_HEIGHTS = (2048, 8192, 32_768)
+_HEIGHTS = (2048, 8192, MOST_SMALL_ROWS)
 
 
 def pack(
@@ -37,13 +39,13 @@ def pack(
             picks[name].append(place)
 
     # A large model spends more on arithmetic than on compiling, so it keeps its own width.
-    height, small = _height_for(len(d)), len(d) <= _HEIGHTS[-1] and len(distinct) < 64
+    height, small = _height_for(len(d)), len(d) <= MOST_SMALL_ROWS and len(distinct) < 64
     width = max(len(distinct) | 7, 15) if small else len(distinct)
     table = np.zeros((width, height))
     for stored, (values, rows) in zip(table, distinct, strict=False):
         stored[rows] = values
     pads = {name: padded(np.array(p), width if small else len(p), -1) for name, p in picks.items()}
-    return Data(table.T, pads, *(padded(v, height, 0) for v in (d, y, weights)))  # type: ignore[arg-type]
+    return Data(table.T, pads, *(padded(v, height) for v in (d, y, weights)))  # type: ignore[arg-type]
 
 
 def _height_for(rows: int) -> int:
@@ -54,7 +56,3 @@ def rounded_up(rows: int) -> int:
     """By an eighth at most."""
     unit = 1 << max(rows.bit_length() - 4, 0)
     return -(-rows // unit) * unit
-
-
-def padded(values: NDArray[Any], length: int, fill: int) -> Any:
-    return np.concatenate([values, np.full(length - len(values), fill, values.dtype)])

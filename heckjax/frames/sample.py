@@ -13,11 +13,12 @@ from heckjax.frames import formula
 from heckjax.frames.columns import Table, as_binary, as_numbers, examples, take
 from heckjax.frames.evaluation import Rows, check_finite, response
 from heckjax.frames.formula import Expression
-from heckjax.frames.packing import pack, padded
+from heckjax.frames.packing import pack
 from heckjax.frames.regressors import Regressors, learn
 from heckjax.frames.survey import Survey, SurveyColumns
 from heckjax.models import Family
 from heckjax.models.likelihood import Data
+from heckjax.numerics.trees import padded
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Elementwise functions with their first two derivatives in closed form.
+"""Functions with their first two derivatives in closed form.
 
 Autodiff through their guards and quotients would cost several times as much as the values do.
 """
@@ -17,8 +17,12 @@ _TINY = -36.0
 
 def closed_form(
     function: Callable[[Array], tuple[Array, Array, Array]],
+    times: Callable[[Array, Array], Array] = jnp.multiply,
 ) -> Callable[[Array], Array]:
-    """From a function that gives its value, slope and curvature, one that autodiff can use."""
+    """From a function that gives its value, slope and curvature, one that autodiff can use.
+
+    `times` applies a derivative to a tangent. For a function of a vector, it is `matmul`.
+    """
 
     @jax.custom_jvp
     def value_and_slope(x: Array) -> tuple[Array, Array]:
@@ -27,7 +31,7 @@ def closed_form(
     @value_and_slope.defjvp
     def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
         value, slope, curvature = function(*primals)
-        return (value, slope), (slope * tangents[0], curvature * tangents[0])
+        return (value, slope), (times(slope, *tangents), times(curvature, *tangents))
 
     @jax.custom_jvp
     @wraps(function)
@@ -37,7 +41,7 @@ def closed_form(
     @value.defjvp
     def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         found, slope = value_and_slope(*primals)
-        return found, slope * tangents[0]
+        return found, times(slope, *tangents)
 
     return value
 

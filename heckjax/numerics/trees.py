@@ -1,12 +1,13 @@
 """Records of arrays, treated leaf by leaf."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
 Tree = TypeVar("Tree")
 
@@ -36,3 +37,12 @@ def head(tree: Tree, count: int) -> Tree:
 def joined(parts: Iterable[Tree]) -> Tree:
     """End to end, as NumPy arrays."""
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def padded(array: NDArray[Any], length: int, fill: int = 0) -> Any:
+    """With more rows, so that it has the shape of a compiled program's argument."""
+    full = np.zeros((length, *array.shape[1:]), array.dtype)
+    full[: len(array)] = array
+    if fill:  # spare rows of zeros stay untouched, and so cost no memory
+        full[len(array) :] = fill
+    return full

@@ -9,11 +9,10 @@ from heckjax import runtime
 from heckjax.errors import DataError, did_you_mean
 from heckjax.results import predictive
 from heckjax.results.figures import colour, legend_above, literal, panels
+from heckjax.results.layout import Label
 
 if TYPE_CHECKING:
     from heckjax.results.posterior import Posterior
-
-Label = tuple[str, str]
 
 
 def _chosen(posterior: "Posterior", parameters: list[Label] | None, most: int) -> list[Label]:

@@ -20,6 +20,8 @@ from heckjax.runtime import as_key
 # is as wide as about 4 GB of working memory allows.
 _BATCH_BYTES = {True: 8 << 20, False: 256 << 20}
 _MOST_IN_A_BATCH = {True: 256, False: 32_768}
+MOST_SMALL_ROWS = 32_768
+"""Up to here, a single fit spends more on compiling than on its rows."""
 
 
 class Arrays(NamedTuple):
@@ -66,7 +68,7 @@ def plan_for(rows: int, cpu: bool) -> Plan:
 def is_large(data: Data) -> bool:
     """Whether a fit's arithmetic, which goes as rows times columns squared, outweighs all else."""
     rows, columns = data.columns.shape
-    return rows > 32_768 or rows * columns**2 > 2e7
+    return rows > MOST_SMALL_ROWS or rows * columns**2 > 2e7
 
 
 def plan_for_one(data: Data) -> Plan:
