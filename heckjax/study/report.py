@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from heckjax.study import plots, tables
-from heckjax.study.work import fields, parameters
+from heckjax.study.columns import fields, parameters
 
 if TYPE_CHECKING:
     from heckjax.study.study import Study

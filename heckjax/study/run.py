@@ -18,13 +18,14 @@ from heckjax.models.likelihood import Data
 from heckjax.numerics.trees import head
 from heckjax.runtime import KEY_IMPL
 from heckjax.simulation.drawing import cell_key, draw_batch
+from heckjax.study.columns import labels
 from heckjax.study.config import Cell, Config, read_config
 from heckjax.study.executors import Tables, Work, run_here, run_on_dask
 from heckjax.study.functions import UserEstimator, check_design, explaining_traces
 from heckjax.study.manifest import check_extends, make_manifest
 from heckjax.study.store import Store
 from heckjax.study.study import Study
-from heckjax.study.work import Job, Task, labels, make_job
+from heckjax.study.work import Job, Task, make_job
 
 _BATCHES_IN_A_CHUNK = 32
 

@@ -23,11 +23,12 @@ from heckjax.simulating import as_frame
 from heckjax.simulation.drawing import draw_batch
 from heckjax.simulation.from_family import FamilyDraw
 from heckjax.study import tables
+from heckjax.study.columns import FIELDS, fields, parameters
 from heckjax.study.config import design_maker
 from heckjax.study.manifest import same_draws
 from heckjax.study.measures import performance
 from heckjax.study.store import Manifest, Store, write_atomically
-from heckjax.study.work import FIELDS, fields, make_job, parameters
+from heckjax.study.work import make_job
 
 _STATUSES = [status.name.lower() for status in Status]
 

@@ -1,6 +1,6 @@
 """One unit of a study's work: draw some replications of a cell, and apply the estimators."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,16 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from heckjax.errors import DataError
-from heckjax.estimation.estimators import Estimate, Estimator, Named, critical_value
-from heckjax.estimation.status import status_names
+from heckjax.estimation.estimators import Estimator
 from heckjax.numerics.trees import head, joined
 from heckjax.simulation.batching import Arrays, Sharing, batch_size, fit_batch, guess_sharing
 from heckjax.simulation.designs import Design
 from heckjax.simulation.drawing import draw_batch, draw_one, split_values
-
-FIELDS = ("estimate", "se", "lower", "upper", "truth")
-_EFFECTS = ("att", "atc", "ate")
-Terms = Mapping[str, Sequence[str]]
+from heckjax.study.columns import Terms, chunk_table
 
 
 class Job(NamedTuple):
@@ -89,63 +85,4 @@ def compute(
         truths.append(head(drawn.truth or {}, count))
         parts.append({name: fit(estimator) for name, estimator in estimators.items()})
     truth, found = joined(truths), joined(parts)
-    return {name: _table(found[name], truth, replications, job.terms, level) for name in found}
-
-
-def labels(named: Named, terms: Terms) -> Iterator[tuple[str, int, str]]:
-    """Each parameter's entry in `named`, its column there, and its label "equation:term"."""
-    order = ["outcome", "outcome0", "outcome1", "selection", "sigma", "rho", "lambda"]
-    for name in sorted(named, key=lambda name: order.index(name) if name in order else len(order)):
-        shape = named[name].shape[1:]
-        if not shape:
-            yield name, 0, f"{'effect' if name in _EFFECTS else 'error'}:{name}"
-            continue
-        names = terms.get(name.rstrip("01"), range(shape[0]))
-        if shape != (len(names),):
-            raise DataError(f"An estimate of {name!r} has shape {shape}, not ({len(names)},).")
-        yield from ((name, j, f"{name}:{term}") for j, term in enumerate(names))
-
-
-def _table(
-    found: Estimate, truth: Named, replications: range, terms: Terms, level: float
-) -> pa.Table:
-    count, z = len(replications), critical_value(level)
-    columns = {
-        "replication": np.arange(replications.start, replications.stop),
-        "status": pa.array(status_names(found.status)),
-    }
-    for name, j, label in labels(found.params, terms):
-        if name in truth and truth[name].shape != found.params[name].shape:
-            raise DataError(f"The truth and the estimate of {name!r} differ in shape.")
-
-        def column(named: Named | None, default: Any = np.nan, name: str = name, j: int = j) -> Any:
-            if named is None or name not in named:
-                return np.broadcast_to(default, count)
-            return np.asarray(named[name], np.float64).reshape(count, -1)[:, j]
-
-        estimate, se, true = column(found.params), column(found.se), column(truth)
-        ends = column(found.lower, estimate - z * se), column(found.upper, estimate + z * se)
-        values = estimate, se, *ends, true
-        columns |= {f"{field}:{label}": v for field, v in zip(FIELDS, values, strict=True)}
-        if found.draws and name in truth:
-            draws = np.reshape(found.draws[name], (count, -1, found.draws[name].shape[-1]))[:, j]
-            ranks = (draws < true[:, None]).sum(1)
-            columns[f"diagnostic:rank:{label}"] = np.where(np.isnan(estimate), np.nan, ranks)
-    for name, value in (found.diagnostics or {}).items():
-        if np.ndim(value) != 1:
-            raise DataError(f"The diagnostic {name!r} must be a scalar.")
-        columns[f"diagnostic:{name}"] = np.asarray(value, np.float64)
-    return pa.table(columns)
-
-
-def parameters(table: pa.Table) -> list[str]:
-    return [
-        name.removeprefix("estimate:")
-        for name in table.schema.names
-        if name.startswith("estimate:")
-    ]
-
-
-def fields(table: pa.Table, label: str) -> list[NDArray[np.float64]]:
-    """One parameter's estimate, se, lower, upper and truth."""
-    return [table[f"{field}:{label}"].to_numpy() for field in FIELDS]
+    return {name: chunk_table(found[name], truth, replications, job.terms, level) for name in found}
