@@ -20,6 +20,7 @@ import heckjax as hj
 from heckjax import runtime
 from heckjax.estimation import rows
 from heckjax.numerics import normal
+from heckjax.runtime import programs
 
 
 def multiply_adds_a_second(dtype):
@@ -51,14 +52,14 @@ def passes(data, search):
 
         return counted
 
-    runtime._entry.cache_clear()
+    programs._entry.cache_clear()
     with (
         patch.object(rows.Products, "sums", counting(rows.Products.sums)),
         patch.object(rows.Blocks, "sums", counting(rows.Blocks.sums)),
     ):
         hj.fit_many(*data, search=search)
         jax.effects_barrier()
-    runtime._entry.cache_clear()
+    programs._entry.cache_clear()
     return {dtype: counts[dtype] / len(data[0]) for dtype in ("float32", "float64")}
 
 

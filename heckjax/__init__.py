@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from heckjax.errors import HeckjaxWarning as HeckjaxWarning
     from heckjax.errors import StudyWarning as StudyWarning
     from heckjax.estimation.estimators import Estimate as Estimate
-    from heckjax.estimation.newton import newton as newton
-    from heckjax.estimation.status import Status as Status
     from heckjax.examples import write_examples as write_examples
     from heckjax.fitting import fit as fit
     from heckjax.frames.files import read_table as read_table
@@ -35,6 +33,8 @@ if TYPE_CHECKING:
     from heckjax.simulating import simulate as simulate
     from heckjax.simulation.choice_based import choice_based as choice_based
     from heckjax.simulation.designs import Draw as Draw
+    from heckjax.solvers.newton import newton as newton
+    from heckjax.solvers.status import Status as Status
     from heckjax.study.run import run_study as run_study
     from heckjax.study.study import Study as Study
     from heckjax.study.study import load_study as load_study
@@ -53,8 +53,8 @@ _NAMES = {
         "StudyWarning",
     ),
     "estimation.estimators": ("Estimate",),
-    "estimation.newton": ("newton",),
-    "estimation.status": ("Status",),
+    "solvers.newton": ("newton",),
+    "solvers.status": ("Status",),
     "examples": ("write_examples",),
     "fitting": ("fit",),
     "frames.files": ("read_table",),

@@ -13,10 +13,7 @@ from heckjax import runtime
 from heckjax.causal.settings import check_share, control_options
 from heckjax.errors import BoundaryWarning, ConvergenceWarning, did_you_mean
 from heckjax.estimation.estimators import ML, OLS, TwoStep, estimator_for
-from heckjax.estimation.ml import Search
-from heckjax.estimation.search import NEAR
 from heckjax.estimation.solution import solve
-from heckjax.estimation.status import Status
 from heckjax.frames.sample import Sample, formulas_for, prepare
 from heckjax.frames.survey import SurveyColumns
 from heckjax.models import Family, Heckman, family_for
@@ -27,6 +24,9 @@ from heckjax.results.problems import raise_if_unidentified, without_collinear
 from heckjax.results.rowwise import indices_of, log_density, rowwise
 from heckjax.results.semiparametric import fit_semiparametric
 from heckjax.simulation.batching import is_large, plan_for_one
+from heckjax.solvers.machine import Search
+from heckjax.solvers.status import Status
+from heckjax.solvers.walk import NEAR
 
 
 def fit(

@@ -11,10 +11,11 @@ from heckjax import runtime
 from heckjax.checks import MOST_COLUMNS, check_count
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimate, estimator_for
-from heckjax.estimation.status import status_names
 from heckjax.models import Family, family_for
 from heckjax.numerics.trees import padded
-from heckjax.simulation.batching import Arrays, batch_size, fit_batch, guess_sharing, in_batches
+from heckjax.runtime.batches import Batch, in_batches
+from heckjax.simulation.batching import Arrays, fit_batch, guess_sharing
+from heckjax.solvers.status import status_names
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,14 @@ def fit_many(
     method: str = "ml",
     search: str = "global",
     optimizer: optax.GradientTransformation | None = None,
-    dtype: DTypeLike = "float64",
+    dtype: DTypeLike | None = None,
 ) -> Fits:
     """Fit a selection model to each data set along axis 0, on every core or GPU.
 
     `D` and `y` have shape (data sets, N), and `X` and `Z` (data sets, N, k), or (N, k) if all
     data sets share them. Include a column of ones for an intercept. `method` is "ml", "twostep",
     "ols" or "probit". A bad data set gets a status; it never raises or affects another.
+    `dtype` is "float64" or "float32"; the default is the first, except on a TPU.
     """
     family = family_for(model)
     estimator = estimator_for(method, family, search, optimizer)
@@ -54,19 +56,19 @@ def fit_many(
     arrays = _checked(X, Z, D, y)
     total, rows, kx = arrays.X.shape
     kz = arrays.Z.shape[2]
-    size, sharing = batch_size(rows, kx + kz), guess_sharing(arrays, 0 not in family.regimes("y"))
-    keys = np.zeros((size, 2), np.uint32)
+    sharing = guess_sharing(arrays, 0 not in family.regimes("y"))
 
-    def fit_from(first: int, count: int) -> Estimate:
-        X, Z, D, y = (array[first : first + size] for array in arrays)
+    def fit(batch: Batch) -> Estimate:
+        X, Z, D, y = (array[batch.first :][: batch.length] for array in arrays)
         with np.errstate(over="ignore"):
             X, Z, y = (array.astype(dtype, copy=False) for array in (X, Z, y))
-        batch = Arrays(X, Z, D if D.dtype == bool else D.astype(dtype, copy=False), y)
-        if count < size:
-            batch = Arrays(*(padded(array, size) for array in batch))
-        return fit_batch(estimator, keys, batch, sharing, count)._replace(lower=None, upper=None)
+        part = Arrays(X, Z, D if D.dtype == bool else D.astype(dtype, copy=False), y)
+        if batch.length < batch.width:
+            part = Arrays(*(padded(array, batch.width) for array in part))
+        keys = np.zeros((batch.width, 2), np.uint32)
+        return fit_batch(estimator, keys, part, sharing, batch)._replace(lower=None, upper=None)
 
-    found: Estimate = in_batches(fit_from, total, size, dtype)
+    found: Estimate = in_batches(fit, total, (rows, kx + kz), dtype)
     widths = dict.fromkeys(family.equations, 1) | {o.name: kx for o in family.outcomes}
     blank = {n: np.full((total, k), np.nan, dtype) for n, k in (widths | {"selection": kz}).items()}
     params, se = (

@@ -15,13 +15,13 @@ from heckjax.causal.settings import NEEDS_SHARE, is_choice_based, matching_optio
 from heckjax.causal.variances import FirstStep, bootstrap_variance, neighbour_variance
 from heckjax.checks import check_choice, check_number, check_seed
 from heckjax.errors import DataError
-from heckjax.estimation.status import Status
 from heckjax.frames.treatment import Units, read_units
 from heckjax.models import Logit
 from heckjax.results.match import Match
 from heckjax.results.problems import raise_if_unidentified, without_collinear
 from heckjax.results.rowwise import Floats
 from heckjax.simulation.batching import plan_for_one
+from heckjax.solvers.status import Status
 
 
 def match(

@@ -26,7 +26,6 @@ from heckjax.results.layout import Layout
 from heckjax.results.posterior import Posterior, describe_priors
 from heckjax.results.predictive import MOST_VALUES
 from heckjax.results.problems import without_collinear
-from heckjax.simulation.batching import plan_for
 from heckjax.simulation.drawing import cell_key
 
 # If draws diverge, sampling starts again with the full warm-up and ever smaller steps.
@@ -74,7 +73,8 @@ def sample(
     def look(sample: Sample) -> tuple[Any, ...]:
         terms = {name: regressors.terms for name, regressors in sample.regressors.items()}
         static, numbers, given = resolve(family, terms, priors)
-        compiled = programs.Model(family, static, plan_for(len(sample.data.d), runtime.on_cpu()))
+        plan = runtime.plan_for(len(sample.data.d), runtime.in_lockstep())
+        compiled = programs.Model(family, static, plan)
         arguments = jax.device_put((numbers, sample.data))
         found = runtime.run(programs.survey, (compiled,), *arguments)
         return found.status, found.collinear, compiled, arguments, found, given

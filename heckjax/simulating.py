@@ -11,7 +11,7 @@ from heckjax import runtime
 from heckjax.checks import check_count, check_seed
 from heckjax.errors import DataError
 from heckjax.models import family_for
-from heckjax.simulation.batching import batch_size
+from heckjax.runtime.batches import Batch, in_batches
 from heckjax.simulation.drawing import cell_key, draw_batch
 from heckjax.simulation.from_family import design_for
 
@@ -52,7 +52,12 @@ def as_frame(terms: Mapping[str, Sequence[str]], X: Any, Z: Any, D: Any, y: Any)
 
 
 def simulate(
-    n: int = 1000, datasets: int = 1, *, seed: int = 0, dtype: DTypeLike = "float64", **design: Any
+    n: int = 1000,
+    datasets: int = 1,
+    *,
+    seed: int = 0,
+    dtype: DTypeLike | None = None,
+    **design: Any,
 ) -> Simulated:
     """Draw `datasets` data sets of `n` rows each.
 
@@ -69,18 +74,17 @@ def simulate(
             f"These data sets would take {needed / 2**30:,.0f} GB, and the limit is "
             f"{_MOST_BYTES >> 30} GB. A study draws and fits any number in bounded memory."
         )
-    key, size = cell_key(check_seed(seed), values), batch_size(n, kx + kz)
+    key = cell_key(check_seed(seed), values)
     shapes = [((kx,), dtype), ((kz,), dtype), ((), np.dtype(bool)), ((), dtype)]
     X, Z, D, y = (np.empty((datasets, n, *shape), kind) for shape, kind in shapes)
 
     equations = family_for(design.get("model", "heckman")).equations
 
-    def fill(first: int) -> NDArray[np.floating]:
-        count = min(size, datasets - first)
-        drawn, _ = draw_batch(chosen, key, first, size, count)
+    def fill(batch: Batch) -> Any:
+        drawn, _ = draw_batch(chosen, key, batch)
         for whole, part in zip((X, Z, D, y), drawn, strict=False):
-            whole[first : first + count] = np.asarray(part)[:count]
-        return np.hstack([np.asarray((drawn.truth or {})[name])[0] for name in equations])
+            whole[batch.first :][: batch.length] = np.asarray(part)[: batch.length]
+        return drawn.truth
 
-    truth, *_ = runtime.in_parallel(fill, range(0, datasets, size), dtype)
-    return Simulated(X, Z, D, y, truth, terms)
+    truths = in_batches(fill, datasets, (n, kx + kz), dtype)
+    return Simulated(X, Z, D, y, np.hstack([truths[name][0] for name in equations]), terms)

@@ -12,10 +12,10 @@ from numpyro import distributions as dist
 from scipy import special, stats
 
 import heckjax as hj
-from heckjax import runtime
 from heckjax.bayes.diagnostics import diagnose, sort_draws
 from heckjax.bayes.priors import log_prior, resolve
 from heckjax.models.likelihood import Data
+from heckjax.runtime import devices
 
 HARD = load_cases("hard")
 SELECTION = ["age", "educ", "hushrs", "husage", "huswage", "kids5"]
@@ -75,7 +75,7 @@ def test_default_priors_give_the_same_inference_in_any_units(posterior):
 
 
 def test_a_seed_gives_the_same_draws_on_one_core(posterior, monkeypatch):
-    monkeypatch.setattr(runtime, "lanes", lambda: [runtime.device()])
+    monkeypatch.setattr(devices, "cores", lambda: 1)
     assert_array_equal(hj.sample(*FORMULAS, mroz(False), draws=2000).values, posterior.values)
     assert (hj.sample(*FORMULAS, mroz(False), draws=2000, seed=1).values != posterior.values).all()
 

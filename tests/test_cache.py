@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import heckjax as hj
-from heckjax import cache, runtime
+from heckjax import runtime
 from heckjax.estimation import estimators
+from heckjax.runtime import cache, programs
 
 
 @pytest.fixture
@@ -14,7 +15,7 @@ def fresh(tmp_path, monkeypatch):
     traces = []
     original = estimators.fit_ols
     monkeypatch.setattr(estimators, "fit_ols", lambda data: traces.append(1) or original(data))
-    monkeypatch.setattr(runtime, "_entry", runtime._entry.__wrapped__)
+    monkeypatch.setattr(programs, "_entry", programs._entry.__wrapped__)
 
     def fit():
         assert hj.fit_many(*data, method="ols").params[:, 0] == pytest.approx([4, 13])

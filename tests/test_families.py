@@ -15,12 +15,12 @@ from test_reference import assert_agrees, fit_case
 
 import heckjax as hj
 from heckjax import models
-from heckjax.estimation.generic import generic_problem
-from heckjax.estimation.problem import Plan
 from heckjax.frames.sample import prepare
 from heckjax.frames.survey import SurveyColumns
 from heckjax.models.likelihood import Data
 from heckjax.numerics import bivariate, student
+from heckjax.runtime import Plan
+from heckjax.solvers.generic import generic_problem
 
 CASES = load_cases("families")
 DISCRETE = ["heckprobit", "ordered:4", "interval:-inf:-0.5:0.5:2:inf", "poisson"]

@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import heckjax as hj
-from heckjax.estimation.independence import fit_independent
-from heckjax.estimation.ml import make_problem
-from heckjax.estimation.problem import Plan
-from heckjax.estimation.search import profile
 from heckjax.models import Heckman
 from heckjax.models.likelihood import Data, pointwise
+from heckjax.runtime import Plan
+from heckjax.solvers.likelihoods import make_problem
+from heckjax.solvers.machine import fit_independent
+from heckjax.solvers.profile import profile
 
 THETA = np.array([0.8, 1.1, -0.4, 0.2, 0.6, -0.4, 0.9, 0.1, 0.7])
 
@@ -77,14 +77,18 @@ def test_no_global_setting_changes():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize("n", [400, 4000], ids=["products", "blocks"])
-def test_fast_derivatives_equal_autodiff_of_the_likelihood(x64, n):
+@pytest.mark.parametrize(
+    ("n", "lockstep"),
+    [(400, False), (4000, False), (400, True)],
+    ids=["products", "blocks", "columns"],
+)
+def test_fast_derivatives_equal_autodiff_of_the_likelihood(x64, n, lockstep):
     rng = np.random.default_rng(n)
     data = Data.of(*map(jnp.asarray, arrays(n)))._replace(weights=jnp.asarray(rng.uniform(0, 2, n)))
 
     @jax.jit
     def both(shift):
-        problem = make_problem(Heckman(), data, Plan())
+        problem = make_problem(Heckman(), data, Plan(lockstep, selection_width=4))
         point = problem.start + shift
 
         def value(point):
@@ -107,7 +111,7 @@ def test_the_ceiling_bounds_the_profile_further_out(x64):
     @jax.jit
     def bounds_and_profile(data, sign):
         problem = make_problem(Heckman(), data, Plan())
-        origin, _ = fit_independent(problem, precise=True)
+        origin = fit_independent(problem, False).origin.point
 
         def bound(point, a):
             def newton(_, point):
@@ -116,9 +120,11 @@ def test_the_ceiling_bounds_the_profile_further_out(x64):
                 return point.at[:-1].add(step / jnp.maximum(1, 4 * jnp.abs(step).max()))
 
             point = jax.lax.fori_loop(0, 40, newton, point.at[-1].set(a))
-            return point, problem.ceiling(point, 0 * point, problem.derivatives(point), 8, sign)
+            return point, problem.ceiling(
+                point, 0 * point, problem.derivatives(point), sign * jnp.eye(9)[8]
+            )
 
-        ceilings = jax.lax.scan(bound, origin.best_point, sign * grid[:12])[1] + problem.constant
+        ceilings = jax.lax.scan(bound, origin, sign * grid[:12])[1] + problem.constant
         return ceilings, profile(problem, origin, 8, sign * grid, len(grid))[0]
 
     for seed in range(20):

@@ -128,7 +128,7 @@ def accelerator_program(data):
         batching.guess_sharing(batch),
         np.int32(len(data.D)),
     )
-    return jax.jit(lambda *a: batching.estimate_batch(ML(), False, *a)[0].params), arguments
+    return jax.jit(lambda *a: batching.estimate_batch(ML(), True, *a)[0].params), arguments
 
 
 @pytest.mark.parametrize(("platform", "n"), [("tpu", 1000), ("cuda", 20_000)])

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import heckjax as hj
-from heckjax import checks, runtime
+from heckjax import checks
+from heckjax.runtime.programs import _entry
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_too_many_columns_in_arrays_are_refused():
 
 def test_other_rows_and_regressors_share_a_program(mroz):
     hj.fit("lfp ~ age + kids5", "log(wage) ~ educ", mroz)
-    programs = runtime._entry.cache_info().misses
+    programs = _entry.cache_info().misses
     hj.fit("lfp ~ age + kids5 + educ + C(city)", "log(wage) ~ educ + exper + exper^2", mroz[::3])
     hj.fit("lfp ~ age + kids5 + nwifeinc", "log(wage) ~ educ", pd.concat([mroz] * 2))
-    assert runtime._entry.cache_info().misses == programs
+    assert _entry.cache_info().misses == programs

@@ -12,11 +12,11 @@ from heckjax.bayes.diagnostics import diagnose, sort_draws
 from heckjax.bayes.posterior import make_posterior
 from heckjax.bayes.priors import resolve
 from heckjax.estimation.estimators import Estimate
-from heckjax.estimation.problem import Plan
 from heckjax.estimation.reporting import by_name, natural
-from heckjax.estimation.status import Status, first_of
 from heckjax.models import Family
 from heckjax.models.likelihood import Data
+from heckjax.runtime import Plan
+from heckjax.solvers.status import Status, first_of
 
 RANKED_DRAWS = 99
 

@@ -10,16 +10,17 @@ import numpy as np
 from jax import Array
 
 from heckjax.bayes.priors import Priors, log_prior
-from heckjax.estimation.ml import make_problem
-from heckjax.estimation.problem import Derivatives, Plan, Problem, differentiable
 from heckjax.models import Family
 from heckjax.models.likelihood import Data
 from heckjax.numerics.linalg import matmul
+from heckjax.runtime import Plan
+from heckjax.solvers.likelihoods import make_problem
+from heckjax.solvers.problem import Derivatives, Problem, differentiable
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """It has what the optimiser needs of a `Problem`, so the engine can walk along it too."""
+    """It has what Newton's method needs, so that can trace its ridge."""
 
     likelihood: Problem
     log_density: Callable[[Array], Array]
@@ -33,6 +34,9 @@ class Posterior:
     @property
     def start(self) -> Array:
         return jnp.zeros_like(self.likelihood.start)
+
+    def needs_float64(self, point: Array) -> bool:
+        return True
 
     def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
         (value, score), push = jax.linearize(jax.value_and_grad(self.log_density), point)
@@ -56,7 +60,9 @@ def _between(free: Array, low: np.ndarray, high: np.ndarray, softness: Array) ->
 def make_posterior(
     family: Family, priors: Priors, numbers: list[Array], data: Data, plan: Plan
 ) -> Posterior:
-    problem = make_problem(family, data, plan._replace(products=False))
+    # In lockstep, a choice of precision at each gradient would compute both.
+    plan = plan._replace(products=False, mixed=plan.mixed and not plan.lockstep)
+    problem = make_problem(family, data, plan)
     loglik, prior = differentiable(problem, exact=False), log_prior(family, priors, numbers, data)
     centre, push = jax.linearize(problem.theta, problem.start)
     stretch = jax.vmap(push)(jnp.eye(len(centre), dtype=centre.dtype))
@@ -78,4 +84,6 @@ def make_posterior(
         theta, log_jacobian = place(point)
         return loglik(problem.point(theta)) + prior(theta) + log_jacobian
 
-    return Posterior(problem, log_density, lambda point: place(point)[0], problem.dependence)
+    return Posterior(
+        problem, log_density, lambda point: place(point)[0], problem.geometry.dependence
+    )

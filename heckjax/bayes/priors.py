@@ -13,10 +13,10 @@ from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
 from heckjax.errors import DataError, did_you_mean
-from heckjax.estimation.generic import basis_of
 from heckjax.models import Family, Parameter
 from heckjax.models.likelihood import Data, blocks, designs, observed_outcome
 from heckjax.numerics.linalg import matmul, whiten
+from heckjax.solvers.generic import basis_of
 
 WIDTH = 2.5
 """The default priors' standard deviation, in units of the outcome's (or of 1, for a probit)."""

@@ -9,11 +9,10 @@ from heckjax.bayes import nuts
 from heckjax.bayes.posterior import Posterior, make_posterior
 from heckjax.bayes.priors import Priors, outcome_moments
 from heckjax.bayes.ridge import Ridge
-from heckjax.estimation.problem import Plan
 from heckjax.estimation.reporting import natural
 from heckjax.models import Family
 from heckjax.models.likelihood import Data
-from heckjax.runtime import as_key
+from heckjax.runtime import Plan, as_key
 
 
 class Model(NamedTuple):

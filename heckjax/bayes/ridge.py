@@ -7,7 +7,6 @@ from Laplace's approximation to its marginal, crosses between modes. Both are ex
 quality of the approximation, which affects only their speed.
 """
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -16,11 +15,10 @@ from jax import Array, lax
 from jax.nn import log_softmax
 
 from heckjax.bayes.posterior import Posterior
-from heckjax.estimation.independence import inner
-from heckjax.estimation.newton import Iterate, maximise
-from heckjax.estimation.search import Node, hermite, node_at, predict
 from heckjax.numerics.linalg import matmul
 from heckjax.numerics.trees import choose
+from heckjax.solvers.ascent import Iterate, maximise
+from heckjax.solvers.profile import Node, hermite, node_at, predict
 
 _SPACING, _NODES_EACH_WAY, _CELLS_A_NODE = 0.35, 20, 32
 _END = _SPACING * _NODES_EACH_WAY
@@ -44,31 +42,32 @@ class Ridge(NamedTuple):
 
 
 def trace_ridge(posterior: Posterior, axis: int) -> Ridge:
-    held: Any = replace(posterior, dependence=(axis,))
+    direction = jnp.zeros_like(posterior.start).at[axis].set(1)
+    free = direction == 0
 
     def visit(
         carry: tuple[Node, Node, Array], a: Array
     ) -> tuple[tuple[Node, Node, Array], tuple[Node, Array]]:
         first, last, best = carry
-        last = choose(a * last.point[axis] < 0, first, last)
+        last = choose(a * last.a < 0, first, last)
 
         def done(it: Iterate) -> Array:
             return it.decrement < 0.02 + 0.02 * jnp.maximum(best - it.best_value, 0)
 
         limit = jnp.where(a == 0, 200, 30)
-        it, finished = maximise(held, predict(last, axis, a), inner(held), done, limit=limit)
-        node = node_at(held, it, axis)
+        it, finished = maximise(posterior, predict(last, direction, a), free, done, limit)
+        node = node_at(it, direction)
         lost = last._replace(
-            point=last.point.at[axis].set(a), tangent=blank.tangent, value=blank.value
+            a=a, point=last.point.at[axis].set(a), tangent=blank.tangent, value=blank.value
         )
         node = choose(finished, node, lost)
         first = choose(a == 0, node, first)
-        fallback = jnp.diag(jnp.where(inner(held), posterior.size**-0.5, 1))
+        fallback = jnp.diag(jnp.where(free, posterior.size**-0.5, 1))
         whitener = jnp.where(finished, it.curvature.whitener, fallback)
         return (first, node, jnp.maximum(best, node.value)), (node, whitener)
 
     zero = jnp.zeros((), posterior.start.dtype)
-    blank = Node(posterior.start, posterior.start.at[axis].set(1), zero - jnp.inf, zero, zero)
+    blank = Node(zero, posterior.start, direction, zero - jnp.inf, zero, zero)
     out = _SPACING * jnp.arange(1, _NODES_EACH_WAY + 1, dtype=zero.dtype)
     grid = jnp.concatenate([zero[None], out, -out])
     found = lax.scan(visit, (blank, blank, blank.value), grid)[1]

@@ -14,13 +14,13 @@ from heckjax.causal.matching import Matched, Options, match
 from heckjax.causal.semiparametric import Slopes, fit_slopes
 from heckjax.causal.variances import FirstStep, bootstrap_variance, neighbour_variance
 from heckjax.estimation.estimators import Estimate
-from heckjax.estimation.independence import drift, fit_independent
-from heckjax.estimation.ml import make_problem
-from heckjax.estimation.problem import Plan
-from heckjax.estimation.status import Status, first_of
 from heckjax.models import Logit
 from heckjax.models.likelihood import Data, designs
 from heckjax.numerics.linalg import matmul
+from heckjax.runtime import Plan
+from heckjax.solvers.likelihoods import make_problem
+from heckjax.solvers.machine import fit_independent
+from heckjax.solvers.status import Status, first_of
 
 
 class LogitFit(NamedTuple):
@@ -33,10 +33,12 @@ class LogitFit(NamedTuple):
 
 def fit_logit(plan: Plan, data: Data) -> LogitFit:
     problem = make_problem(Logit(), data, plan)
-    last, status = fit_independent(problem, precise=True)
-    gamma, push = jax.linearize(problem.theta, last.best_point)
-    root = jax.vmap(push, out_axes=1)(last.curvature.whitener)
-    return LogitFit(status, problem.collinear, gamma, root, drift(problem, last))
+    found = fit_independent(problem, plan.lockstep)
+    gamma, push = jax.linearize(problem.theta, found.origin.point)
+    root = jax.vmap(push, out_axes=1)(found.whitener)
+    return LogitFit(
+        found.origin.status, problem.collinear, gamma, root, found.origin.drift(problem)
+    )
 
 
 def _first_step(logit: LogitFit, data: Data) -> tuple[Array, FirstStep]:

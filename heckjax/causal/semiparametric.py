@@ -11,10 +11,10 @@ from jax import Array
 
 from heckjax.causal.kernels import kernel_sums
 from heckjax.causal.neighbours import Group
-from heckjax.estimation.status import Status, first_of
 from heckjax.models import Heckman
 from heckjax.models.likelihood import Data, designs, observed_outcome
 from heckjax.numerics.linalg import factor, matmul, whiten
+from heckjax.solvers.status import Status, first_of
 
 CONTROLS = ("series", "pairwise")
 MOST_ORDER = 7

@@ -15,17 +15,18 @@ import optax
 from jax import Array
 
 from heckjax.checks import check_choice
-from heckjax.estimation.independence import fit_independent
-from heckjax.estimation.ml import Search, fit_ml, make_problem
+from heckjax.estimation.ml import ml_fit, solver_for
 from heckjax.estimation.ols import fit_ols
-from heckjax.estimation.olsen import olsen_problem
-from heckjax.estimation.problem import Plan
 from heckjax.estimation.reporting import Reported, by_name, interval, report
-from heckjax.estimation.status import Status, has_estimate
 from heckjax.estimation.twostep import fit_twostep
 from heckjax.models import Family, Heckman, Linear, Probit
-from heckjax.models.gaussian import Gaussian
+from heckjax.models.gaussian import Gaussian, is_gaussian
 from heckjax.models.likelihood import Data, blocks
+from heckjax.runtime import Plan
+from heckjax.solvers.likelihoods import make_problem
+from heckjax.solvers.machine import Search, fit_independent
+from heckjax.solvers.olsen_basis import olsen_problem
+from heckjax.solvers.status import Status, has_estimate
 
 METHODS = ("ml", "twostep", "ols", "probit")
 
@@ -83,10 +84,12 @@ class ML:
 
     def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate:
         problem = make_problem(self.family, data.for_all(self.family), plan)
-        walk = self.search == "global" and bool(problem.dependence)
-        origin, status = fit_independent(problem, precise=False)
-        search = Search(walk, local=not walk or len(problem.dependence) > 1)
-        fit = fit_ml(problem, origin, status, search, self.optimizer)
+        searched = int(problem.geometry.searched.sum())
+        walk = self.search == "global" and searched > 0
+        # The walk corrects for a start that is a standard error out. The two-step cannot.
+        search, start_within = Search(walk, local=not walk or searched > 1), 1 if walk else 0.01
+        solver = solver_for(problem, search, start_within, self.optimizer)
+        fit = ml_fit(problem, solver.run(plan.lockstep))
         reported = report(self.family, problem.blocks, fit)
         loglik = jnp.where(has_estimate(fit.status), fit.loglik, jnp.nan)
         return _estimate(
@@ -101,7 +104,7 @@ class TwoStep:
 
     def __call__(self, key: Array, data: Data, plan: Plan) -> Estimate:
         problem = olsen_problem(self.family, data.for_all(self.family), plan)
-        fit = fit_twostep(problem, *fit_independent(problem, precise=True))
+        fit = fit_twostep(problem, fit_independent(problem, plan.lockstep))
         reported = report(self.family, problem.blocks, fit)
         raw = jnp.where(has_estimate(fit.status), fit.raw_rho, jnp.nan)
         names = (p.name for p in self.family.parameters if p.dependence)
@@ -146,6 +149,6 @@ def estimator_for(
         return ML(Probit(), level=level)
     if method == "ols":
         return OLS(level)
-    if not (isinstance(family, Gaussian) and family.outcomes):
+    if not (is_gaussian(family) and family.outcomes):
         raise ValueError(f"the {family.name} model has no two-step estimator; use method='ml'")
     return TwoStep(family, level)

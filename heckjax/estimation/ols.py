@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from heckjax.estimation.problem import data_status
 from heckjax.models import Linear
 from heckjax.models.likelihood import Data, designs, observed_outcome
 from heckjax.numerics import normal
 from heckjax.numerics.linalg import whiten
+from heckjax.solvers.problem import data_status
 
 
 class OLSFit(NamedTuple):

@@ -2,19 +2,22 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from heckjax.estimation.estimators import ML, OLS, TwoStep
-from heckjax.estimation.independence import drift, fit_independent
-from heckjax.estimation.ml import MLFit, Search, fit_ml, make_problem
+from heckjax.estimation.ml import MLFit, ml_fit, solver_for
 from heckjax.estimation.ols import OLSFit, fit_ols
-from heckjax.estimation.olsen import OlsenProblem
-from heckjax.estimation.problem import Plan
 from heckjax.estimation.reporting import Reported, report
-from heckjax.estimation.search import profile
 from heckjax.estimation.twostep import TwoStepFit, fit_twostep
 from heckjax.models import Family
 from heckjax.models.likelihood import Data, blocks
+from heckjax.runtime import Plan
+from heckjax.solvers.likelihoods import make_problem
+from heckjax.solvers.machine import Search, fit_independent
+from heckjax.solvers.olsen import OlsenProblem
+from heckjax.solvers.profile import profile
 
 
 class Solution(NamedTuple):
@@ -33,22 +36,27 @@ def solve(estimator: ML | TwoStep | OLS, plan: Plan, data: Data, search: Search)
         reported = report(family, blocks(family, data), ols)
         return Solution(ols, reported, ols.collinear, ols.loglik, 0 * ols.theta)
     problem = make_problem(family, data, plan)
-    origin, status = fit_independent(problem, precise=True)
     fit: MLFit | TwoStepFit
     if isinstance(estimator, TwoStep):
         assert isinstance(problem, OlsenProblem)
-        fit = fit_twostep(problem, origin, status)
+        found = fit_independent(problem, plan.lockstep)
+        fit = fit_twostep(problem, found)
     else:
-        search = search if problem.dependence else Search(walk=False, local=True)
-        fit = fit_ml(problem, origin, status, search, estimator.optimizer)
+        search = search if problem.geometry.dependence else Search(walk=False, local=True)
+        found = solver_for(problem, search, 0, estimator.optimizer).run(plan.lockstep)
+        fit = ml_fit(problem, found)
     reported = report(family, problem.blocks, fit)
-    restricted = origin.best_value + problem.constant
-    return Solution(fit, reported, problem.collinear, restricted, drift(problem, origin))
+    restricted = found.origin.value + problem.constant
+    return Solution(fit, reported, problem.collinear, restricted, found.origin.drift(problem))
 
 
 def solve_profile(
-    family: Family, plan: Plan, name: str, data: Data, grid: Array, count: Array
+    family: Family, plan: Plan, name: str, data: Data, theta: Array, grid: Array, count: Array
 ) -> tuple[Array, Array]:
-    problem = make_problem(family, data, plan)
-    origin, _ = fit_independent(problem, precise=True)
-    return profile(problem, origin, problem.blocks[name].start, grid, count)
+    """The profile of `name`. Any other dependence parameter starts from its estimate in `theta`."""
+    problem = make_problem(family, data, plan._replace(mixed=False))
+    axis, origin = problem.blocks[name].start, fit_independent(problem, plan.lockstep).origin
+    others = np.isin(np.arange(len(theta)), problem.geometry.dependence)
+    others[axis] = False
+    start = jnp.where(others, jnp.clip(jnp.nan_to_num(theta), -4, 4), origin.point)
+    return profile(problem, start, axis, grid, count)

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from heckjax.estimation.newton import Iterate
-from heckjax.estimation.olsen import Linear, OlsenProblem
-from heckjax.estimation.rows import Rows, Sums
-from heckjax.estimation.status import Status, first_of
 from heckjax.models.family import Index, by_index
 from heckjax.models.gaussian import Gaussian, suffix
 from heckjax.numerics import normal
 from heckjax.numerics.linalg import einsum, factor, matmul
+from heckjax.solvers.ascent import Iterate
+from heckjax.solvers.machine import Findings
+from heckjax.solvers.olsen import OlsenProblem, Regression
+from heckjax.solvers.rows import Sums
+from heckjax.solvers.status import Status, first_of
 
 
 class TwoStepFit(NamedTuple):
@@ -28,7 +29,7 @@ class TwoStepFit(NamedTuple):
     """Its diagonal blocks whiten each equation's design."""
 
 
-class _Regression(NamedTuple):
+class _SecondStep(NamedTuple):
     """The whitened outcome on the whitened regressors and the Mills ratio."""
 
     slopes: Array
@@ -41,65 +42,69 @@ class _Regression(NamedTuple):
     identified: Array
 
 
-def _mills_sums(problem: OlsenProblem, rows: Rows, probit: Array) -> Sums:
+def _mills_sums(problem: OlsenProblem, probit: Array) -> Sums:
     def terms(index: Array) -> Sums:
         _, mills, delta = normal.tail(index)
         return Sums((mills**2, delta, delta * mills**2), (mills, delta * mills), (delta,))
 
-    return rows.sums(matmul(problem.selection_map, probit), terms)
+    return problem.rows.sums(matmul(problem.selection_map, probit), terms)
 
 
-def _regress(problem: OlsenProblem, linear: Linear, sums: Sums, rows_dtype: Any) -> _Regression:
-    seen, n = np.array(linear.outcome.seen), linear.size
+def _regress(
+    problem: OlsenProblem, equation: Regression, sums: Sums, rows_dtype: Any
+) -> _SecondStep:
+    seen, n = np.array(equation.outcome.seen), equation.size
     square, deltas = (total[seen].sum().astype(n.dtype) for total in sums.scalars[:2])
     moments = einsum("rm,rmk->k", sums.vectors[0].astype(n.dtype), problem.residual_map)
-    cross, with_outcome = moments[linear.place[:-1]], moments[linear.place[-1]]
+    cross, with_outcome = moments[equation.place[:-1]], moments[equation.place[-1]]
     left = square - (cross**2).sum() / n
     identified = left > 100 * jnp.finfo(rows_dtype).eps ** 0.9 * square
     lambda_ = jnp.where(identified, with_outcome / left, 0)
     sigma = jnp.sqrt(1 - lambda_ * with_outcome / n + lambda_**2 * deltas / n)
     # Stata's rule: a rho outside [-1, 1] is truncated, and sigma made to agree.
-    return _Regression(
+    return _SecondStep(
         -lambda_ * cross / n, lambda_, jnp.maximum(sigma, jnp.abs(lambda_)), lambda_ / sigma,
         cross, square, identified,
     )  # fmt: skip
 
 
-def _point(probit: Array, linear: Linear, step: _Regression, largest_rho: float) -> Array:
-    point = probit.at[linear.place].set(jnp.append(-step.slopes, 1) / step.sigma)
-    return point.at[linear.axis].set(jnp.arctanh(jnp.clip(step.raw_rho, -largest_rho, largest_rho)))
+def _point(probit: Array, equation: Regression, step: _SecondStep, largest_rho: float) -> Array:
+    point = probit.at[equation.place].set(jnp.append(-step.slopes, 1) / step.sigma)
+    return point.at[equation.axis].set(
+        jnp.arctanh(jnp.clip(step.raw_rho, -largest_rho, largest_rho))
+    )
 
 
-def twostep_start(problem: OlsenProblem, probit: Array) -> tuple[Array, Array]:
-    """The two-step estimate as a starting point for ML, and whether it exists."""
-    rows = problem.rough_rows or problem.rows
-    sums = _mills_sums(problem, rows, probit)
-    point, identified = probit, jnp.array(True)
-    for linear in problem.linears:
-        step = _regress(problem, linear, sums, rows.basis.dtype)
-        point, identified = _point(point, linear, step, 0.99), identified & step.identified
+def twostep_start(problem: OlsenProblem, probit: Iterate) -> tuple[Array, Array]:
+    """The two-step estimate, from the probit's last pass, and whether it exists."""
+    rows, passed = problem.rough_rows or problem.rows, probit.at.sums
+    sums = Sums(passed.for_twostep, (passed.score,))
+    point, identified = probit.best_point, jnp.array(True)
+    for equation in problem.regressions:
+        step = _regress(problem, equation, sums, rows.basis.dtype)
+        point, identified = _point(point, equation, step, 0.99), identified & step.identified
     return point, identified
 
 
-def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStepFit:
-    """The second step, given a precise `fit_independent` and its status."""
-    point, selection = first.best_point, problem.blocks["selection"]
-    sums = _mills_sums(problem, problem.rows, point)
+def fit_twostep(problem: OlsenProblem, first: Findings) -> TwoStepFit:
+    """The second step, given `fit_independent`."""
+    point, status, selection = first.origin.point, first.origin.status, problem.blocks["selection"]
+    sums = _mills_sums(problem, point)
     (weighted_gram,), z = sums.matrices, problem.selection_map[:, :, selection]
 
-    size, whitener = len(point) + len(problem.linears), problem.whitener
-    probit_root = first.curvature.whitener[selection, selection].T
+    size, whitener = len(point) + len(problem.regressions), problem.whitener
+    probit_root = first.whitener[selection, selection].T
     # Each estimate's error is its own part, plus a multiple of the probit's.
     own = jnp.zeros((size, size), point.dtype)
     inherited = jnp.zeros((size, z.shape[2]), point.dtype)
     inherited = inherited.at[selection].set(matmul(whitener[selection, selection].T, probit_root))
-    steps = [_regress(problem, linear, sums, point.dtype) for linear in problem.linears]
-    for number, (linear, step) in enumerate(zip(problem.linears, steps, strict=True)):
-        point = _point(point, linear, step, 1.0)
-        seen, k = np.array(linear.outcome.seen), len(step.slopes)
-        x = problem.residual_map[seen][:, :, linear.place[:-1]]
+    steps = [_regress(problem, equation, sums, point.dtype) for equation in problem.regressions]
+    for number, (equation, step) in enumerate(zip(problem.regressions, steps, strict=True)):
+        point = _point(point, equation, step, 1.0)
+        seen, k = np.array(equation.outcome.seen), len(step.slopes)
+        x = problem.residual_map[seen][:, :, equation.place[:-1]]
         gram, with_mills = weighted_gram[seen], sums.vectors[1][seen]
-        plain = _bordered(linear.size * jnp.eye(k, dtype=point.dtype), step.cross, step.square)
+        plain = _bordered(equation.size * jnp.eye(k, dtype=point.dtype), step.cross, step.square)
         weighted = _bordered(
             einsum("rmi,rmn,rnj->ij", x, gram, x),
             einsum("rm,rmi->i", with_mills, x),
@@ -108,11 +113,11 @@ def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStep
         with_z = jnp.vstack(
             [einsum("rmi,rmn,rnj->ij", x, gram, z[seen]), einsum("rm,rmj->j", with_mills, z[seen])]
         )
-        slopes, tau = problem.blocks[linear.outcome.name], linear.place[-1]
+        slopes, tau = problem.blocks[equation.outcome.name], equation.place[-1]
         unwhiten = _bordered(whitener[slopes, slopes].T, jnp.zeros_like(step.cross), 1.0)
         bread = matmul(unwhiten / whitener[tau, tau], factor(plain).inverse())
         meat = step.sigma**2 * plain - step.lambda_**2 * weighted
-        place = np.append(linear.place[:-1], len(point) + number)
+        place = np.append(equation.place[:-1], len(point) + number)
         own = own.at[np.ix_(place, place)].set(einsum("ia,ab,jb->ij", bread, meat, bread))
         spill = step.lambda_ * einsum("ia,ab,bj->ij", bread, with_z, probit_root)
         inherited = inherited.at[place].set(spill)
@@ -125,7 +130,7 @@ def fit_twostep(problem: OlsenProblem, first: Iterate, status: Array) -> TwoStep
     )
     cov = own + matmul(inherited, inherited.T)
     return TwoStepFit(
-        problem.theta(point), cov, raw_rho, status, jax.jacfwd(problem.theta)(first.best_point)
+        problem.theta(point), cov, raw_rho, status, jax.jacfwd(problem.theta)(first.origin.point)
     )
 
 

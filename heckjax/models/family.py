@@ -152,6 +152,15 @@ class Family(ABC):
         """A cheaper family, of selection alone, whose density is the same where d = 0."""
         return None
 
+    def shortcut(self) -> "Family | None":
+        """`unselected`, unless a subclass has since replaced the density that it stood for."""
+        for ancestor in type(self).__mro__:
+            if "unselected" in vars(ancestor):
+                return self.unselected
+            if "logpdf" in vars(ancestor):
+                break
+        return None
+
     @property
     def selection_is_regressor(self) -> bool:
         """Whether d is a column of the outcome's design, as a treatment is."""

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +32,8 @@ class Gaussian(Family):
     """Probit selection, and linear outcomes whose errors are jointly normal with it.
 
     A row's log-density is log Phi of a linear index plus a quadratic, so the outcomes, and where
-    each is seen, say all there is to say about the model.
+    each is seen, say all there is to say about the model. `threshold`, `log_probability` and
+    `log_density` state it. `logpdf` and the fast path are both built from those three.
     """
 
     @property
@@ -43,6 +45,21 @@ class Gaussian(Family):
         ends = map(suffix, self.outcomes)
         return tuple(p for end in ends for p in (scale("sigma" + end), correlation("rho" + end)))
 
+    def threshold(self, selection: Array, residual: Array, a: Array) -> Array:
+        """The selection index given the outcome's standardised residual, where a = atanh(rho).
+
+        It is (selection + rho r) / sqrt(1 - rho^2), without the difference that loses digits.
+        """
+        return jnp.cosh(a) * selection + jnp.sinh(a) * residual
+
+    def log_probability(self, threshold: Array) -> Array:
+        """Of being selected, at a threshold. Its sign is turned for the unselected."""
+        return normal.log_cdf(threshold)
+
+    def log_density(self, residual: Array, log_sigma: Array) -> Array:
+        """Of an outcome, from its standardised residual."""
+        return normal.log_pdf(residual) - log_sigma
+
     def logpdf(self, index: Index, d: Array, y: Array) -> Array:
         selection = threshold = index["selection"]
         density = jnp.zeros_like(selection)
@@ -50,10 +67,9 @@ class Gaussian(Family):
             log_sigma, a = index["sigma" + suffix(outcome)], index["rho" + suffix(outcome)]
             seen = self.rows_used(outcome.name, d)
             residual = jnp.where(seen, y - index[outcome.name], 0) * jnp.exp(-log_sigma)
-            # (selection + rho r) / sqrt(1 - rho^2), without the difference that loses digits.
-            threshold = jnp.where(seen, jnp.cosh(a) * selection + jnp.sinh(a) * residual, threshold)
-            density += jnp.where(seen, normal.log_pdf(residual) - log_sigma, 0)
-        return density + normal.log_cdf(jnp.where(d, threshold, -threshold))
+            threshold = jnp.where(seen, self.threshold(selection, residual, a), threshold)
+            density += jnp.where(seen, self.log_density(residual, log_sigma), 0)
+        return density + self.log_probability(jnp.where(d, threshold, -threshold))
 
     def sample(self, key: Array, index: Index) -> tuple[Array, Array]:
         selection = index["selection"]
@@ -92,3 +108,15 @@ class Gaussian(Family):
             o.seen for o in self.outcomes if equation in ("sigma" + suffix(o), "rho" + suffix(o))
         )
         return next(own, super().regimes(equation))
+
+
+_STATEMENT = {
+    name: vars(Gaussian)[name] for name in ("threshold", "log_probability", "log_density", "logpdf")
+}
+
+
+def is_gaussian(family: Family) -> TypeGuard[Gaussian]:
+    """Whether its density is the one stated here. A subclass that changes it has no fast path."""
+    return isinstance(family, Gaussian) and all(
+        getattr(type(family), name) is method for name, method in _STATEMENT.items()
+    )

@@ -46,6 +46,15 @@ def closed_form(
     return value
 
 
+def three_orders(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array, Array]:
+    """An elementwise function's value, slope and curvature, by autodiff."""
+    ones = jnp.ones_like(x)
+    (value, slope), (_, curvature) = jax.jvp(
+        lambda x: jax.jvp(function, (x,), (ones,)), (x,), (ones,)
+    )
+    return value, slope, curvature
+
+
 def _softplus(x: Array) -> tuple[Array, Array, Array]:
     """log(1 + exp(x)), its slope, and one minus that."""
     positive = x > 0

@@ -10,7 +10,6 @@ import pandas as pd
 from heckjax.estimation.estimators import ML, OLS, TwoStep
 from heckjax.estimation.ml import MLFit
 from heckjax.estimation.solution import Solution
-from heckjax.estimation.status import Status, has_estimate
 from heckjax.estimation.twostep import TwoStepFit
 from heckjax.frames.sample import Sample
 from heckjax.models import Family
@@ -20,6 +19,7 @@ from heckjax.results.fit import Fit
 from heckjax.results.hypotheses import ChiSquared, wald
 from heckjax.results.layout import Layout, labelled
 from heckjax.results.rowwise import Floats
+from heckjax.solvers.status import Status, has_estimate
 
 
 def assemble(

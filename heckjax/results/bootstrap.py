@@ -7,20 +7,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from heckjax import runtime
 from heckjax.checks import check_choice, check_count, check_seed
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import critical_value
-from heckjax.estimation.status import Status, has_estimate, status_names
 from heckjax.frames.survey import Grouping, Survey
 from heckjax.models.likelihood import Data
 from heckjax.results.covariance import totals
 from heckjax.results.layout import Layout
 from heckjax.results.rowwise import Floats, designs_on
 from heckjax.results.text import Shown, Summary
-from heckjax.simulation.batching import batch_size, in_batches
+from heckjax.runtime.batches import Batch, in_batches
 from heckjax.simulation.drawing import cell_key
 from heckjax.simulation.resampling import Scheme, refit_batch
+from heckjax.solvers.status import Status, has_estimate, status_names
 
 if TYPE_CHECKING:
     from heckjax.results.fit import Fit
@@ -133,14 +132,12 @@ def bootstrap(fit: "Fit", draws: int, kind: str | None, seed: int) -> Bootstrap:
     data = _everywhere(fit) if kind == "parametric" else fit.sample.unpadded().data
     scheme = None if kind == "parametric" else _scheme(survey)
     theta = np.concatenate([fit.theta[name] for name in fit.family.equations])
-    key, size = cell_key(check_seed(seed), {"bootstrap": kind}), batch_size(*data.columns.shape)
+    key = cell_key(check_seed(seed), {"bootstrap": kind})
 
-    def batch(first: int, count: int) -> Any:
-        numbers = np.arange(first, first + size, dtype=np.uint32)
-        static = fit.estimator, runtime.on_cpu()
-        return runtime.run(refit_batch, static, data, scheme, theta, key, numbers, np.int32(count))
+    def refit(batch: Batch) -> Any:
+        return batch.run(refit_batch, (fit.estimator,), data, scheme, theta, key, batch.numbers)
 
-    named, status = in_batches(batch, draws, size)
+    named, status = in_batches(refit, draws, (len(data.d), data.columns.shape[1]))
     usable = has_estimate(status) & (status != Status.BOUNDARY)
     if usable.sum() < 2:
         reason = status_names(status[~usable][0])

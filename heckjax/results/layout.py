@@ -46,6 +46,12 @@ class Layout:
     def split(self, theta: Floats) -> dict[str, Floats]:
         return {name: theta[..., place] for name, place in self.places.items()}
 
+    def joined(self, theta: Mapping[str, Floats]) -> Floats:
+        """The inverse of `split`, with zeros for the padding."""
+        whole = np.zeros(self.width)
+        whole[self.real] = np.concatenate([theta[name] for name in self.places])
+        return whole
+
     @property
     def of_theta(self) -> list[Label]:
         return [label for each in self.labels.values() for label in each]

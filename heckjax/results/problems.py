@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from heckjax.errors import CollinearityWarning, DataError
-from heckjax.estimation.status import Status
 from heckjax.frames.sample import Sample
 from heckjax.models import Family
 from heckjax.results.layout import Layout
+from heckjax.solvers.status import Status
 
 
 def without_collinear(

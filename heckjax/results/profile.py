@@ -33,7 +33,10 @@ def _profile_at(fit: "Fit", wanted: Floats) -> tuple[Floats, Floats]:
     path = np.r_[stones[stones >= 0], stones[stones < 0][::-1]]
     data, grid = fit.sample.data, np.pad(path, (0, -len(path) % 128))
     static = fit.family, plan_for_one(data), _parameter(fit).name
-    loglik, theta = runtime.compute(solve_profile, static, data, grid, np.int64(len(path)))
+    estimate = Layout(fit.family, fit.sample).joined(fit.theta)
+    loglik, theta = runtime.compute(
+        solve_profile, static, data, estimate, grid, np.int64(len(path))
+    )
     order = np.argsort(path)[np.searchsorted(stones, wanted)]
     return loglik[order] * fit.sample.survey.scale, theta[order]
 

@@ -9,7 +9,6 @@ import pandas as pd
 from heckjax import runtime
 from heckjax.causal.estimators import two_steps
 from heckjax.errors import DataError
-from heckjax.estimation.status import Status
 from heckjax.frames.sample import Sample
 from heckjax.models import Heckman, Logit
 from heckjax.results.covariance import Influence, sandwich
@@ -17,6 +16,7 @@ from heckjax.results.fit import Fit
 from heckjax.results.layout import labelled
 from heckjax.results.problems import raise_if_unidentified, without_collinear
 from heckjax.simulation.batching import plan_for_one
+from heckjax.solvers.status import Status
 
 
 def fit_semiparametric(

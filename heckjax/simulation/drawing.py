@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from heckjax import runtime
 from heckjax.errors import DataError
 from heckjax.runtime import as_key
-from heckjax.simulation.batching import over_batch
+from heckjax.runtime.batches import Batch
+from heckjax.runtime.layout import over_batch
 from heckjax.simulation.designs import Design, Draw
 
 
@@ -62,20 +62,18 @@ def draw_one(
 def _draw_batch(
     draw: Callable[..., Draw],
     static: tuple[tuple[str, Hashable], ...],
-    cpu: bool,
+    lockstep: bool,
     traced: dict[str, Array],
     cell: Array,
     replications: Array,
     count: Array,
 ) -> tuple[Draw, Array]:
-    return over_batch(lambda r: draw_one(draw, static, traced, cell, r), cpu, replications, count)
+    return over_batch(
+        lambda r: draw_one(draw, static, traced, cell, r), lockstep, replications, count
+    )
 
 
-def draw_batch(
-    design: Design, cell: NDArray[np.uint32], first: int, size: int, count: int
-) -> tuple[Draw, Array]:
-    """Room for `size` replications from number `first`, of which at least `count` are drawn."""
+def draw_batch(design: Design, cell: NDArray[np.uint32], batch: Batch) -> tuple[Draw, Array]:
+    """A batch's replications, on the device, and key data for their estimators."""
     static, traced = split_values(design)
-    replications = (first + np.arange(size)).astype(np.uint32)
-    program = design.draw, static, runtime.on_cpu()
-    return runtime.run(_draw_batch, program, traced, cell, replications, np.int32(count))
+    return batch.run(_draw_batch, (design.draw, static), traced, cell, batch.numbers)

@@ -8,8 +8,8 @@ from jax import Array
 
 from heckjax.estimation.estimators import ML, OLS, TwoStep
 from heckjax.models.likelihood import Data, indices
-from heckjax.runtime import as_key
-from heckjax.simulation.batching import over_batch, plan_for
+from heckjax.runtime import as_key, plan_for
+from heckjax.runtime.layout import over_batch
 
 
 class Scheme(NamedTuple):
@@ -26,7 +26,7 @@ class Scheme(NamedTuple):
 
 def refit_batch(
     estimator: ML | TwoStep | OLS,
-    cpu: bool,
+    lockstep: bool,
     data: Data,
     scheme: Scheme | None,
     theta: Array,
@@ -35,7 +35,7 @@ def refit_batch(
     count: Array,
 ) -> tuple[dict[str, Array], Array]:
     """Estimates and statuses on resamples, or without a `scheme`, on data drawn from `theta`."""
-    family, plan = estimator.family, plan_for(len(data.d), cpu)
+    family, plan = estimator.family, plan_for(len(data.d), lockstep)
 
     def one(number: Array) -> tuple[dict[str, Array], Array]:
         own = jax.random.fold_in(as_key(key), number)
@@ -57,4 +57,4 @@ def refit_batch(
         found = estimator(own, changed, plan)
         return dict(found.params), jnp.asarray(found.status)
 
-    return over_batch(one, cpu, numbers, count)
+    return over_batch(one, lockstep, numbers, count)

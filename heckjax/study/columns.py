@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimate, Named, critical_value
-from heckjax.estimation.status import status_names
+from heckjax.solvers.status import status_names
 
 FIELDS = ("estimate", "se", "lower", "upper", "truth")
 _EFFECTS = ("att", "atc", "ate")

@@ -33,7 +33,7 @@ _DEFAULTS: dict[str, Any] = {
     "replications": 1000,
     "estimators": ["ols", "twostep", "ml"],
     "level": 0.95,
-    "dtype": "float64",
+    "dtype": None,
     "chunk": None,
     "show": None,
     "terms": None,
@@ -113,7 +113,8 @@ def read_config(source: str | PathLike[str] | Mapping[str, Any], **overrides: An
     raw["seed"] = check_seed(raw["seed"])
     raw["replications"] = check_count("replications", raw["replications"], 1, MOST_REPLICATIONS)
     raw["level"] = check_number("level", raw["level"], lambda v: 0 < v < 1, "between 0 and 1")
-    check_choice("dtype", raw["dtype"], ["float64", "float32"])
+    if raw["dtype"] is not None:
+        check_choice("dtype", raw["dtype"], ["float64", "float32"])
     if raw["chunk"] is not None:
         raw["chunk"] = check_count("chunk", raw["chunk"], 1, 1_000_000)
     if raw["show"] is not None:

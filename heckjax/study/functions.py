@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 
 from heckjax.errors import DataError, did_you_mean
 from heckjax.estimation.estimators import Estimate
-from heckjax.estimation.problem import Plan
-from heckjax.estimation.status import Status
 from heckjax.models.likelihood import Data
+from heckjax.runtime import Plan
 from heckjax.simulation.designs import Design
 from heckjax.simulation.drawing import draw_one, split_values
+from heckjax.solvers.status import Status
 
 
 def resolve(function: Any, folder: Path) -> Callable[..., Any]:

@@ -9,17 +9,23 @@ from heckjax import __version__, runtime
 from heckjax.errors import DataError
 from heckjax.runtime import KEY_IMPL
 from heckjax.study.config import Config, as_json
-from heckjax.study.executors import Work
+from heckjax.study.executors import Executor
 from heckjax.study.functions import UserEstimator
 from heckjax.study.store import FORMAT, Manifest, Store
-from heckjax.study.work import Job, Task
+from heckjax.study.work import Job, Task, Work
 
 _RANDOM = {"generator": KEY_IMPL, "partitionable": True}
 
 
-def make_manifest(config: Config, jobs: Sequence[Job], old: Manifest | None) -> Manifest:
-    run = {name: version(name) for name in ("jax", "jaxlib", "optax", "numpy", "pyarrow")}
-    run |= {"heckjax": __version__, "device": runtime.device().device_kind}
+def versions() -> dict[str, str]:
+    """Of what computes the results."""
+    found = {name: version(name) for name in ("jax", "jaxlib", "optax", "numpy", "pyarrow")}
+    return found | {"heckjax": __version__, "device": runtime.device().device_kind}
+
+
+def make_manifest(
+    config: Config, jobs: Sequence[Job], run: dict[str, str], old: Manifest | None
+) -> Manifest:
     earlier = old["versions"] if old else []
     cells = [
         {
@@ -48,16 +54,20 @@ def same_draws(stored: Sequence[float], now: Sequence[float], dtype: str) -> boo
     return len(stored) == len(now) and np.allclose(stored, now, rtol=rtol, atol=0)
 
 
-def check_extends(store: Store, old: Manifest | None, new: Manifest, work: Work) -> None:
+def check_extends(
+    store: Store, old: Manifest | None, new: Manifest, work: Work, executor: Executor
+) -> None:
     """Refuse unless every stored result is one that the new config would compute too."""
-    if old is not None and (reason := _conflict(store, old, new, work)):
+    if old is not None and (reason := _conflict(store, old, new, work, executor)):
         raise DataError(
             f"{store.folder} holds a different study: {reason}. Nothing was changed. A config may "
             "add replications, cells and estimators; for other changes, choose another folder."
         )
 
 
-def _conflict(store: Store, old: Manifest, new: Manifest, work: Work) -> str | None:
+def _conflict(
+    store: Store, old: Manifest, new: Manifest, work: Work, executor: Executor
+) -> str | None:
     positions = {cell["id"]: i for i, cell in enumerate(new["cells"])}
     for cell in old["cells"]:
         for name, settings in old["estimators"].items():
@@ -79,7 +89,7 @@ def _conflict(store: Store, old: Manifest, new: Manifest, work: Work) -> str | N
             if not same_draws(cell["checksum"], work.jobs[position].checksum, work.dtype):
                 return "its design drew other data from the same keys"
             is_users = isinstance(work.estimators[name], UserEstimator)
-            if is_users and not _same_estimates(store, cell["id"], position, name, work):
+            if is_users and not _same_estimates(store, cell["id"], position, name, work, executor):
                 return f"its estimator {name!r} gave other results on the same data"
     return None
 
@@ -89,13 +99,16 @@ def _differences(stored: Manifest, other: Manifest) -> list[str]:
     return [f"{k} = {ours.get(k, 'unset')}" for k in ours | theirs if ours.get(k) != theirs.get(k)]
 
 
-def _same_estimates(store: Store, cell: str, position: int, name: str, work: Work) -> bool:
+def _same_estimates(
+    store: Store, cell: str, position: int, name: str, work: Work, executor: Executor
+) -> bool:
     """A function is known by what it computes, since its text may hide closures and globals."""
     stored = next(store.chunks(cell, name), None)
     if stored is None:
         return True
     stored, first = stored.slice(0, 16), stored["replication"][0].as_py()
-    again = work.do(Task(position, range(first, first + len(stored)), (name,)))[name]
+    task = Task(position, range(first, first + len(stored)), (name,), len(stored))
+    again = executor.call(work.do, task)[name]
     rtol = 1e-7 if work.dtype == "float64" else 1e-3
     return again.schema.names == stored.schema.names and all(
         np.allclose(a, b, rtol=rtol, atol=0, equal_nan=True)

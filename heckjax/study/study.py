@@ -15,13 +15,12 @@ import pyarrow.compute as pc
 from heckjax import runtime
 from heckjax.checks import check_choice, check_count
 from heckjax.errors import DataError, StudyWarning
-from heckjax.estimation.status import Status
 from heckjax.models import Family
 from heckjax.results.export import csv_text
 from heckjax.results.text import Text
 from heckjax.simulating import as_frame
-from heckjax.simulation.drawing import draw_batch
 from heckjax.simulation.from_family import FamilyDraw
+from heckjax.solvers.status import Status
 from heckjax.study import tables
 from heckjax.study.columns import FIELDS, fields, parameters
 from heckjax.study.config import design_maker
@@ -220,8 +219,7 @@ class Study:
         key, dtype = np.array(stored["key"], np.uint32), self.manifest["dtype"]
         with runtime.precision(dtype):
             job = make_job(made, key, stored["terms"])
-            drawn, _ = draw_batch(made, key, number, job.batch, 1)
-            arrays = [np.asarray(array[0]) for array in drawn[:4]]
+            arrays = [array[0] for array in job.replication(number)[:4]]
         if not same_draws(stored["checksum"], job.checksum, dtype):
             raise DataError("The design no longer draws the data that this study was run on.")
         return as_frame(stored["terms"], *arrays)

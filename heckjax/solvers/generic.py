@@ -15,11 +15,13 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import block_diag
 
-from heckjax.estimation.problem import Derivatives, Plan, data_status, reaches_of
 from heckjax.models import Family
 from heckjax.models.likelihood import Data, blocks, designs, observed_outcome
 from heckjax.numerics.linalg import cross_products, matmul, whiten
 from heckjax.numerics.trees import row_of
+from heckjax.runtime import Plan
+from heckjax.solvers.problem import Derivatives, Geometry, Problem, data_status
+from heckjax.solvers.rows import BLOCK
 
 
 class Basis(NamedTuple):
@@ -94,30 +96,16 @@ def _block_sums(
 
 
 @dataclass(frozen=True)
-class GenericProblem:
+class GenericProblem(Problem):
     family: Family
-    blocks: dict[str, slice]
     bases: Mapping[str, Basis]
     rows: _Rows
     """In blocks along a leading axis, with a design's columns before its rows."""
-    ends: tuple[Array, Array]
-    """The blocks that need the whole family come first, then those of `family.unselected`."""
-    size: Array
-    start: Array
-    collinear: Array
-    status: Array
+    ends: tuple[Array, Array] | None
+    """The blocks that need the whole family come first, then those of its shortcut.
 
-    @property
-    def dependence(self) -> tuple[int, ...]:
-        return tuple(self.blocks[p.name].start for p in self.family.parameters if p.dependence)
-
-    @property
-    def reaches(self) -> dict[int, float]:
-        return reaches_of(self.family, self.blocks, self.start.dtype)
-
-    @property
-    def constant(self) -> Array:
-        return jnp.zeros_like(self.size)
+    In lockstep there is one block, and this is None.
+    """
 
     def _stacked(self, field: str) -> list[Array]:
         return [getattr(self.bases[name], field) for name in self.blocks]
@@ -132,21 +120,22 @@ class GenericProblem:
             theta - jnp.concatenate(self._stacked("centre")), block_diag(*self._stacked("inverse"))
         )
 
+    def _over_blocks(self, family: Family, point: Array, first: Any, end: Any) -> tuple[Array, ...]:
+        coefficients = [point[self.blocks[name]] for name in family.equations]
+
+        def add(number: Array, total: tuple[Array, ...]) -> tuple[Array, ...]:
+            sums = _block_sums(family, coefficients, row_of(self.rows, number))
+            return jax.tree.map(jnp.add, total, sums)
+
+        shape = (sum(map(len, coefficients)),)
+        zeros = tuple(jnp.zeros(shape * rank, point.dtype) for rank in range(3))
+        return add(first, zeros) if end is None else lax.fori_loop(first, end, add, zeros)
+
     def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
-        def over_blocks(family: Family, first: Any, end: Array) -> tuple[Array, ...]:
-            coefficients = [point[self.blocks[name]] for name in family.equations]
-
-            def add(number: Array, total: tuple[Array, ...]) -> tuple[Array, ...]:
-                sums = _block_sums(family, coefficients, row_of(self.rows, number))
-                return jax.tree.map(jnp.add, total, sums)
-
-            shape = (sum(map(len, coefficients)),)
-            zeros = tuple(jnp.zeros(shape * rank, point.dtype) for rank in range(3))
-            return lax.fori_loop(first, end, add, zeros)
-
-        value, score, upper = over_blocks(self.family, np.uint32(0), self.ends[0])
-        if cheaper := self.family.unselected:
-            own, rest = self.blocks["selection"], over_blocks(cheaper, *self.ends)
+        costly = self.ends and self.ends[0]
+        value, score, upper = self._over_blocks(self.family, point, np.uint32(0), costly)
+        if self.ends and (cheaper := self.family.shortcut()):
+            own, rest = self.blocks["selection"], self._over_blocks(cheaper, point, *self.ends)
             around = own.start, len(point) - own.stop
             value, score = value + rest[0], score + jnp.pad(rest[1], around)
             upper += jnp.pad(rest[2], around)
@@ -155,19 +144,15 @@ class GenericProblem:
         information = jnp.diag(ridge) - jnp.triu(upper) - jnp.triu(upper, 1).T
         return Derivatives(value - (ridge * point**2).sum() / 2, score - ridge * point, information)
 
-    def ceiling(self, point: Array, step: Array, at: Derivatives, axis: int, sign: Array) -> Array:
-        """No bound is known, so a valley this deep is taken to hide nothing higher beyond it."""
-        return at.value + 20 + 0.05 * self.size
-
 
 def _blocking(
     family: Family, d: Array, weights: Array, plan: Plan
-) -> tuple[Callable[..., Array], tuple[Array, Array]]:
+) -> tuple[Callable[..., Array], tuple[Array, Array] | None]:
     """A function that lays out an array's rows in blocks, and `GenericProblem.ends`."""
     n, costly = len(d), weights != 0
-    count = -(-n // (2 * plan.block))
+    count = 1 if plan.lockstep else -(-n // (2 * BLOCK))
     order: Any = slice(None)
-    if family.unselected:
+    if family.shortcut() and not plan.lockstep:
         count, order = max(count, min(n // 120, 8)), jnp.argsort(jnp.where(costly, ~d, 2))
         costly &= d
     length = -(-n // count)
@@ -181,7 +166,8 @@ def _blocking(
     def blocks_to_hold(rows: Array) -> Array:
         return (jnp.where(rows[order], jnp.arange(n), 0).max() // length + 1).astype(jnp.uint32)
 
-    return in_blocks, (blocks_to_hold(costly), blocks_to_hold(weights != 0))
+    ends = None if plan.lockstep else (blocks_to_hold(costly), blocks_to_hold(weights != 0))
+    return in_blocks, ends
 
 
 def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
@@ -235,13 +221,15 @@ def generic_problem(family: Family, data: Data, plan: Plan) -> GenericProblem:
     finite &= family.admits(y).all()
     noisy = jnp.stack([found.noisy for found in bases.values()]).all()
     return GenericProblem(
-        family,
-        blocks(family, data),
-        bases,
-        rows,
-        ends,
-        weights.sum(),
-        jnp.zeros(len(collinear), y.dtype),
-        collinear,
-        data_status(counts, finite, collinear, noisy),
+        geometry=Geometry.of(family, blocks(family, data), y.dtype),
+        size=weights.sum(),
+        constant=jnp.zeros((), y.dtype),
+        start=jnp.zeros(len(collinear), y.dtype),
+        live=jnp.concatenate([bases[name].independent for name in family.equations]),
+        collinear=collinear,
+        status=data_status(counts, finite, collinear, noisy),
+        family=family,
+        bases=bases,
+        rows=rows,
+        ends=ends,
     )

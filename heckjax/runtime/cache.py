@@ -24,7 +24,6 @@ from jax.experimental import serialize_executable
 
 MOST_BYTES = 512 << 20
 _TRUSTED = ("heckjax", "builtins", "copyreg", "numpy", "jax", "jaxlib", "numpyro")
-_TRACED_CODE = ("numerics", "models", "estimation", "simulation", "bayes", "causal")
 
 
 def folder() -> Path | None:
@@ -46,8 +45,7 @@ def folder() -> Path | None:
 
 @cache
 def _environment() -> bytes:
-    package = Path(__file__).parent
-    sources = sorted(path for name in _TRACED_CODE for path in (package / name).glob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     facts = [platform.python_version(), platform.node(), os.environ.get("XLA_FLAGS")]
     facts.append(str(np.show_config("dicts")["SIMD Extensions"]))
     for library in ("jax", "jaxlib", "optax", "blackjax", "numpyro"):

@@ -1,12 +1,13 @@
 """Sums over the rows of each regime (d = 0 and d = 1): where a Gaussian fit spends its time.
 
-Two layouts give the same sums. A small data set keeps each row's outer product, so that a
-weighted Gram matrix is one matrix-vector product. A large one is sorted by regime into blocks
-that fit the cache.
+Three layouts give the same sums. On a CPU, a small data set keeps each row's outer product, so
+that a weighted Gram matrix is one matrix-vector product, and a large one is sorted by regime into
+blocks that fit the cache. An accelerator is short of memory traffic, not of arithmetic, so it
+keeps the bare columns and multiplies as it reads.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -14,12 +15,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from heckjax.estimation.problem import Plan
 from heckjax.numerics.linalg import cross_products, matmul
 from heckjax.numerics.trees import row_of, set_row
+from heckjax.runtime import Plan
 
 # Past this many stored products the outer-product layout falls out of a CPU's cache.
 _MOST_PRODUCTS = 120_000
+BLOCK = 512
+"""The rows that a CPU sums at a time in a large data set."""
+# A fused sum reads each column again, from cache, for each other column. Past this many, a real
+# matrix product repays the weighted copy that it needs.
+_MOST_FUSED_COLUMNS = 8
 
 
 class Sums(NamedTuple):
@@ -147,17 +153,60 @@ class Blocks(NamedTuple):
         return lax.fori_loop(np.uint32(0), self.total, add, zeros)
 
 
-Rows = Products | Blocks
+class Columns(NamedTuple):
+    basis: Array
+    d: Array
+    weights: Array | None
+
+    def _own(self, by_regime: Array) -> Array:
+        """Each row's own regime's entry, along a new last axis."""
+        d = jnp.expand_dims(self.d, range(by_regime.ndim - 1))
+        return jnp.where(d, by_regime[1, ..., None], by_regime[0, ..., None])
+
+    def transformed(self, matrices: Array) -> "Columns":
+        if len(self.basis) > _MOST_FUSED_COLUMNS:
+            unselected, selected = (matmul(matrix, self.basis) for matrix in matrices)
+            return self._replace(basis=jnp.where(self.d[None], selected, unselected))
+        return self._replace(basis=(self._own(matrices) * self.basis[None]).sum(1))
+
+    def sums(self, coefficients: Array, terms: Terms) -> Sums:
+        basis = self.basis
+        factors = terms((self._own(coefficients.astype(basis.dtype)) * basis).sum(0))
+        if self.weights is not None:
+            factors = jax.tree.map(partial(jnp.multiply, self.weights), factors)
+        in_regime = self.d[None] == np.array([[False], [True]])
+        # Masked before it is multiplied, the basis is never written out for each regime.
+        split = jnp.where(in_regime[:, None], basis[None], 0)
+
+        def gram(f: Array) -> Array:
+            if len(basis) > _MOST_FUSED_COLUMNS:
+                return matmul(split * f[None, None], basis.T)
+            return (split[:, :, None] * basis[None, None] * f[None, None, None]).sum(3)
+
+        return Sums(
+            tuple(jnp.where(in_regime, f[None], 0).sum(1) for f in factors.scalars),
+            tuple((split * f[None, None]).sum(2) for f in factors.vectors),
+            tuple(map(gram, factors.matrices)),
+        )
 
 
-def arrange(parts: Sequence[Array], used: Array, d: Array, weights: Array, plan: Plan) -> Rows:
+Rows = Products | Blocks | Columns
+
+
+def arrange(
+    parts: Sequence[Array], used: Array, d: Array, weights: Array | None, plan: Plan
+) -> Rows:
     """Lay out the columns of `parts` for fast sums, zeroing those that a regime does not use."""
     n, m = len(d), used.shape[1]
-    if not plan.products or n * m * (m + 1) // 2 > _MOST_PRODUCTS:
-        return Blocks.of(parts, used, d, weights, min(plan.block, -(-n // 128) * 16))
-    keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (weights > 0)[None]
-    by_regime = jnp.stack([jnp.where(d, 0, weights), jnp.where(d, weights, 0)])
-    return Products.of(jnp.where(keep, jnp.concatenate(parts, 1).T, 0), d, by_regime)
+    counted = jnp.ones(n, parts[0].dtype) if weights is None else weights
+    is_small = plan.products and n * m * (m + 1) // 2 <= _MOST_PRODUCTS
+    if not (plan.lockstep or is_small):
+        return Blocks.of(parts, used, d, counted, min(BLOCK, -(-n // 128) * 16))
+    keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (counted > 0)[None]
+    basis = jnp.where(keep, jnp.concatenate(parts, 1).T, 0)
+    if plan.lockstep:
+        return Columns(basis, d, weights)
+    return Products.of(basis, d, jnp.stack([jnp.where(d, 0, counted), jnp.where(d, counted, 0)]))
 
 
 def in_float32(rows: Rows) -> Rows:

@@ -1,0 +1,1 @@
+"""Likelihoods in good coordinates, and the one solver that maximises them."""

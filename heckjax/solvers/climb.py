@@ -1,0 +1,125 @@
+"""Climbs: Newton's method in every coordinate, from each point that the search has sighted."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from heckjax.numerics.linalg import matmul
+from heckjax.numerics.trees import choose, row_of
+from heckjax.solvers.ascent import Iterate
+from heckjax.solvers.lines import SAME
+from heckjax.solvers.problem import Problem
+from heckjax.solvers.status import Status, first_of
+from heckjax.solvers.walk import Sighting, gap_to_boundary
+
+MOST_PASSES = 200
+
+
+class Climbs(NamedTuple):
+    """A queue with a slot for each climb. Slot 0 is kept for the one from the two-step estimate."""
+
+    points: Array
+    """Where each starts, and once it is over, where it ended."""
+    floors: Array
+    """What the walk saw there: a lower bound on what the climb should reach."""
+    values: Array
+    statuses: Array
+    """CONVERGED for an interior maximum. NOT_CONVERGED also stands for a climb not made."""
+    next: Array
+    filled: Array
+
+    @staticmethod
+    def empty(slots: int, point: Array) -> "Climbs":
+        lowest = jnp.full(slots, -jnp.inf, point.dtype)
+        statuses = jnp.full(slots, Status.NOT_CONVERGED, jnp.int32)
+        points = jnp.zeros((slots, len(point)), point.dtype)
+        return Climbs(points, lowest, lowest, statuses, jnp.int32(1), jnp.int32(1))
+
+    @property
+    def maxima(self) -> Array:
+        """The value of each climb that reached an interior maximum, and -inf for the others."""
+        return jnp.where(self.statuses == Status.CONVERGED, self.values, -jnp.inf)
+
+    def _slot(self, number: Array | int) -> Array:
+        return jnp.arange(len(self.floors), dtype=jnp.int32) == number
+
+    def with_local(self, point: Array, wanted: Array) -> "Climbs":
+        points = jnp.where(self._slot(0)[:, None], point[None], self.points)
+        return self._replace(points=points, next=jnp.where(wanted, 0, self.next))
+
+    def with_start(self, start: Sighting) -> "Climbs":
+        slot = self._slot(self.filled) & (start.value > -jnp.inf)
+        return self._replace(
+            points=jnp.where(slot[:, None], start.point[None], self.points),
+            floors=jnp.where(slot, start.value, self.floors),
+            filled=self.filled + slot.any(),
+        )
+
+    def with_end(self, end: Sighting, status: Array) -> "Climbs":
+        slot = self._slot(self.next)
+        return self._replace(
+            points=jnp.where(slot[:, None], end.point[None], self.points),
+            values=jnp.where(slot, end.value, self.values),
+            statuses=jnp.where(slot, status, self.statuses),
+            next=self.next + 1,
+        )
+
+
+def unless_known(problem: Problem, climbs: Climbs, start: Sighting) -> Sighting:
+    """Drop a start that lies where another climb starts or has ended."""
+    apart = jnp.where(problem.geometry.searched, jnp.abs(climbs.points - start.point[None]), 0)
+    used = jnp.maximum(climbs.floors, climbs.values) >= start.value - 0.1
+    return start._replace(
+        value=jnp.where((used & (apart.max(1) < SAME)).any(), -jnp.inf, start.value)
+    )
+
+
+def next_start(problem: Problem, climbs: Climbs) -> tuple[Array, Array]:
+    """The next climb's point, and its free coordinates. One that starts on an edge keeps to it."""
+    point, (searched, reaches) = row_of(climbs.points, climbs.next), _bounds(problem)
+    # Near its boundary a parameter feels no pull, and the walk may have left one there.
+    point = jnp.where(np.isfinite(reaches) & ~searched, jnp.clip(point, -2, 2), point)
+    on_edge = _share_of_reach(problem, point) > 1 - 1e-4
+    return point, ~(on_edge & (searched.sum() > 1))
+
+
+def _bounds(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    return problem.geometry.searched, problem.geometry.reaches
+
+
+def _share_of_reach(problem: Problem, point: Array) -> Array:
+    return jnp.abs(point) / problem.geometry.reaches
+
+
+def _escaped(problem: Problem, it: Iterate, by: float = 0.5) -> Array:
+    return (jnp.abs(it.point) > problem.geometry.reaches + by).any()
+
+
+def arrived(problem: Problem, it: Iterate) -> Array:
+    left = _escaped(problem, it) & ((it.decrement < 0.01) | _escaped(problem, it, by=3))
+    return left | (it.exact & (it.decrement < problem.tolerance))
+
+
+def end_at(
+    problem: Problem, it: Iterate, finished: Array, may_stall: Array
+) -> tuple[Sighting, Array]:
+    """Where a climb ended, and how.
+
+    Without a two-step estimate, rho = 0 is an inflection, where a climb from there `may_stall`.
+    """
+    variances = (it.curvature.whitener**2).sum(0)
+    is_flat = (it.curvature.pivots <= 0).any()
+    is_flat |= (problem.geometry.searched & (variances > problem.widest_variance)).any()
+    is_flat |= may_stall & (problem.geometry.searched & (jnp.abs(it.point) < 0.01)).any()
+    outward = jnp.where(it.free, 0, jnp.sign(it.point))
+    slope = matmul(outward, it.at.score - matmul(it.at.information, it.step))
+    status = first_of(
+        (_escaped(problem, it) | ~it.free.all(), Status.BOUNDARY),
+        (~finished, Status.NOT_CONVERGED),
+        (is_flat, Status.NOT_IDENTIFIED),
+    )
+    top = Sighting(it.best_point, it.best_value)
+    stop = Sighting(it.point, it.at.value + gap_to_boundary(problem, slope, -slope))
+    return choose(status == Status.CONVERGED, top, stop), status

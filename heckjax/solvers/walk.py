@@ -1,0 +1,158 @@
+"""The global search: a walk along the profile likelihood of a line of dependence parameters.
+
+With a = atanh(rho) fixed the likelihood is concave, so the search is one-dimensional. From the
+line's foot, at a = 0, the walk goes uphill and then the other way, a node at a time. A maximum
+lies wherever the slope turns negative. docs/methods.md derives the ceiling that ends each way.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from heckjax.numerics.trees import choose
+from heckjax.solvers.ascent import Iterate
+from heckjax.solvers.problem import Problem
+from heckjax.solvers.profile import Node, hermite, predict
+
+NEAR = 10.0
+"""A maximum within this of the best is always sought with care, and listed."""
+_SHORTEST_STRIDE = 1 / 8
+
+
+class Walk(NamedTuple):
+    direction: Array
+    """The way that it is going, in which a is positive."""
+    foot: Node
+    last: Node
+    stride: Array
+    """The share of the usual distance between nodes that the next one takes."""
+    ceiling: Array
+    """A bound on the profile beyond `last`."""
+    ways_left: Array
+    """Two, then one, then none."""
+
+
+class Sighting(NamedTuple):
+    """A point worth a closer look. Its value is -inf if there is none."""
+
+    point: Array
+    value: Array
+
+
+def idle(direction: Array) -> Walk:
+    """A walk that has yet to find its foot."""
+    zero = jnp.zeros((), direction.dtype)
+    nowhere = Node(zero, 0 * direction, direction, zero, zero, zero)
+    return Walk(direction, nowhere, nowhere, zero + 1, zero + jnp.inf, jnp.int32(0))
+
+
+def begin(problem: Problem, direction: Array, foot: Node, wanted: Array) -> Walk:
+    # Where the Mills ratio is collinear with X, a = 0 is stationary whatever the data, and
+    # rounding must not turn that inflection into a maximum.
+    noise = 1e-6 * jnp.sqrt(problem.size)
+    level = jnp.where(foot.curvature < -0.01 * problem.size, noise, 0)
+    foot = foot._replace(slope=jnp.where(jnp.abs(foot.slope) < noise, level, foot.slope))
+    direction, foot = choose(foot.slope >= 0, (direction, foot), (-direction, foot.mirrored()))
+    return idle(direction)._replace(foot=foot, last=foot, ways_left=2 * wanted.astype(jnp.int32))
+
+
+def _end(problem: Problem, walk: Walk) -> Array:
+    """The a at which the boundary counts as reached."""
+    return jnp.where(walk.direction == 0, jnp.inf, problem.geometry.reaches).min()
+
+
+def _is_beaten(walk: Walk, best: Array) -> Array:
+    return walk.ceiling < best - NEAR
+
+
+def most_passes(walk: Walk, best: Array) -> Array:
+    return jnp.where(_is_beaten(walk, best), 12, 30)
+
+
+def next_point(problem: Problem, walk: Walk, best: Array, margin: Array) -> Array:
+    """Where the next node is predicted to be. `best` is the highest maximum so far."""
+    last = walk.last
+    # Shallow maxima hide on the long climb to a boundary. On the way down they cannot be best.
+    careful = ~_is_beaten(walk, best) & ((last.slope > 0) | (best - margin == -jnp.inf))
+    usual = jnp.where(careful & (last.a > 0.75), 0.25, 0.5 + 0.1 * last.a)
+    return predict(
+        last, walk.direction, jnp.minimum(last.a + walk.stride * usual, _end(problem, walk))
+    )
+
+
+def arrived(problem: Problem, walk: Walk, it: Iterate, node: Node) -> Array:
+    """The slope's error is of the order of the decrement, and only its sign is at stake."""
+    scale = jnp.minimum(jnp.abs(node.slope) + 0.1 * jnp.abs(node.curvature), problem.size / 2)
+    return it.decrement < jnp.where(node.a > _end(problem, walk) - 1e-3, 1e-4, 0.2) * scale + 1e-9
+
+
+def _slopes_between(last: Node, node: Node) -> Array:
+    width, fractions = node.a - last.a, jnp.linspace(0, 1, 25, dtype=node.a.dtype)
+    rates = width * last.curvature, width * node.curvature
+    return hermite(fractions, (last.slope, node.slope), rates)
+
+
+def _may_hide_a_maximum(last: Node, node: Node, slopes: Array) -> Array:
+    """Whether the slope sags toward zero between two nodes, or turns more than once."""
+    rising, least = slopes > 0, jnp.minimum(jnp.abs(last.slope), jnp.abs(node.slope))
+    sags = (slopes * jnp.sign(last.slope)).min() < 0.6 * least
+    return jnp.where(rising[0] == rising[-1], sags, (rising[1:] != rising[:-1]).sum() > 1)
+
+
+def _peak_between(last: Node, node: Node, slopes: Array, trusted: Array) -> Sighting:
+    """Where the slope crosses zero on its way down, and a lower bound on the maximum there."""
+    fall, width = slopes[:-1] - slopes[1:], node.a - last.a
+    fraction = jnp.clip(slopes[:-1] / jnp.where(fall > 0, fall, 1e-20), 0, 1).mean()
+    top = hermite(fraction, (last.point, node.point), (width * last.tangent, width * node.tangent))
+    found = trusted & (last.slope > 0) & (node.slope <= 0)
+    return Sighting(top, jnp.where(found, jnp.maximum(last.value, node.value), -jnp.inf))
+
+
+def gap_to_boundary(problem: Problem, slope: Array, curvature: Array) -> Array:
+    """What a rising profile has yet to gain. It decays exponentially, at a rate just under one."""
+    gap = slope / jnp.clip(-curvature / slope, 0.7, 1)
+    return jnp.where((slope > 0) & (slope < 1 + 0.05 * problem.size), gap, 0)
+
+
+def _edge_beyond(problem: Problem, walk: Walk, final: Node, ended: Array) -> Sighting:
+    """The boundary, and the supremum there, if the profile rises toward it."""
+    end = _end(problem, walk)
+    found = ended & (final.a > 0.4 * end) & (final.slope > 0)
+    value = final.value + gap_to_boundary(problem, final.slope, final.curvature)
+    point = jnp.where(walk.direction == 0, final.point, end * walk.direction)
+    return Sighting(point, jnp.where(found, value, -jnp.inf))
+
+
+def advance(
+    problem: Problem,
+    walk: Walk,
+    it: Iterate,
+    node: Node,
+    settled: Array,
+    best: Array,
+    margin: Array,
+) -> tuple[Walk, Sighting, Sighting]:
+    """Take in a node. Returns the walk, and any peak or edge that the node showed.
+
+    A way ends when nothing further along it can come within `margin` of the `best` maximum.
+    """
+    last, slopes = walk.last, _slopes_between(walk.last, node)
+    doubtful = jnp.where(settled, _may_hide_a_maximum(last, node, slopes), ~_is_beaten(walk, best))
+    retry = doubtful & (walk.stride > _SHORTEST_STRIDE)
+    peak = _peak_between(last, node, slopes, ~retry & settled)
+    # Where the path cannot be followed further, the last node that settled stands for its end.
+    ended = ~retry & (~settled | (node.a > _end(problem, walk) - 1e-3))
+    edge = _edge_beyond(problem, walk, choose(settled, node, last), ended)
+
+    ceiling = problem.ceiling(it.point, it.step, it.at, walk.direction) + it.decrement
+    # Past a = 6, rho is within 1e-5 of its bound, so a low maximum there is of no use.
+    depth = jnp.where(node.a > 6, jnp.minimum(margin, NEAR), margin)
+    over = ended | (~retry & (ceiling < jnp.maximum(best, peak.value) - depth))
+
+    shorter = walk._replace(stride=walk.stride / 2)
+    onward = walk._replace(last=node, stride=jnp.minimum(2 * walk.stride, 1), ceiling=ceiling)
+    back = idle(-walk.direction)._replace(
+        foot=walk.foot, last=walk.foot.mirrored(), ways_left=walk.ways_left - 1
+    )
+    return choose(over, back, choose(retry, shorter, onward)), peak, edge
