@@ -1,7 +1,7 @@
 """The columns of a stored chunk: from estimates to a table, and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from heckjax.errors import DataError
 from heckjax.estimation.estimators import Estimate, Named, critical_value
-from heckjax.estimation.status import status_names
+from heckjax.estimation.status import Status, status_names
 
 FIELDS = ("estimate", "se", "lower", "upper", "truth")
 _EFFECTS = ("att", "atc", "ate")
@@ -37,20 +37,17 @@ def chunk_table(
     count, z = len(replications), critical_value(level)
     columns = {
         "replication": np.arange(replications.start, replications.stop),
-        "status": pa.array(status_names(found.status)),
+        "status": pa.array(status_names(range(len(Status)))).take(np.asarray(found.status)),
     }
     for name, j, label in labels(found.params, terms):
         if name in truth and truth[name].shape != found.params[name].shape:
             raise DataError(f"The truth and the estimate of {name!r} differ in shape.")
 
-        def column(named: Named | None, default: Any = np.nan, name: str = name, j: int = j) -> Any:
-            if named is None or name not in named:
-                return np.broadcast_to(default, count)
-            return np.asarray(named[name], np.float64).reshape(count, -1)[:, j]
-
+        column = partial(_column, name=name, j=j, count=count)
         estimate, se, true = column(found.params), column(found.se), column(truth)
-        ends = column(found.lower, estimate - z * se), column(found.upper, estimate + z * se)
-        values = estimate, se, *ends, true
+        lower = column(found.lower) if name in (found.lower or {}) else estimate - z * se
+        upper = column(found.upper) if name in (found.upper or {}) else estimate + z * se
+        values = estimate, se, lower, upper, true
         columns |= {f"{field}:{label}": v for field, v in zip(FIELDS, values, strict=True)}
         if found.draws and name in truth:
             draws = np.reshape(found.draws[name], (count, -1, found.draws[name].shape[-1]))[:, j]
@@ -63,7 +60,15 @@ def chunk_table(
     return pa.table(columns)
 
 
+def _column(named: Named | None, name: str, j: int, count: int) -> NDArray[np.float64]:
+    """Contiguous, so that Arrow takes it without a copy of its own, which is slower."""
+    if named is None or name not in named:
+        return np.full(count, np.nan)
+    return np.ascontiguousarray(np.asarray(named[name]).reshape(count, -1)[:, j], np.float64)
+
+
 def parameters(table: pa.Table) -> list[str]:
+    """The labels, "equation:term", of a chunk's parameters."""
     return [
         name.removeprefix("estimate:")
         for name in table.schema.names

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -27,16 +27,23 @@ FORMAT = 1
 Manifest = dict[str, Any]
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once all of it is on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with _replacing(path) as file:
+        file.write(content)
 
 
 class Store:
@@ -99,7 +106,9 @@ class Store:
         reached = 0
         for claimed, path in self.ranges(cell, estimator):
             try:
-                with pq.ParquetFile(path, page_checksum_verification=True) as file:
+                with pq.ParquetFile(
+                    path, page_checksum_verification=True, pre_buffer=False
+                ) as file:
                     table = file.read(use_threads=False)
                 intact = np.array_equal(
                     table["replication"], np.arange(claimed.start, claimed.stop)
@@ -130,8 +139,13 @@ class Store:
         return [gap for gap in (*gaps, range(reached, total)) if gap]
 
     def save_chunk(self, cell: str, estimator: str, table: pa.Table) -> None:
-        buffer, first = pa.BufferOutputStream(), table["replication"][0].as_py()
-        pq.write_table(table, buffer, write_page_checksum=True, use_dictionary=["status"])
-        place = self._place(cell, estimator)
+        first, place = table["replication"][0].as_py(), self._place(cell, estimator)
         place.mkdir(parents=True, exist_ok=True)
-        write_atomically(place / f"{first:09}-{first + len(table):09}.parquet", buffer.getvalue())
+        with _replacing(place / f"{first:09}-{first + len(table):09}.parquet") as file:
+            pq.write_table(
+                table,
+                file,
+                use_dictionary=["status"],
+                write_page_checksum=True,
+                write_statistics=False,  # chunks are read whole
+            )
