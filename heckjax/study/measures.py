@@ -7,41 +7,99 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 MEASURES = {
     "n_estimates": ("bias", "empirical_se", "rmse", "median_bias", "robust_se"),
     "n_se": ("model_se", "relative_error"),
     "n_intervals": ("coverage", "size", "power"),
 }
+_NEED_TRUTH = ("bias", "rmse", "median_bias", "coverage", "size")
 _NORMAL_IQR = 1.3489795003921634
+
+
+class Tally:
+    """One parameter's replications, added a chunk at a time.
+
+    Intervals are only counted. Estimates and standard errors are kept and reduced together, so
+    that quantiles are exact, and rounding does not depend on where the chunks end.
+    """
+
+    def __init__(self) -> None:
+        self._estimates: list[Floats] = []
+        self._ses: list[Floats] = []
+        self._truths: list[Floats] = []
+        self._truths_of_estimates: list[Floats] = []
+        self._truth_known = True
+        self._intervals = self._covering = self._excluding_zero = 0
+
+    def add(
+        self,
+        estimate: Floats,
+        se: Floats,
+        lower: Floats,
+        upper: Floats,
+        truth: Floats,
+        counted: Mask,
+    ) -> None:
+        """Take a chunk's columns. The measures are over the replications that are `counted`."""
+        has_estimate = counted & np.isfinite(estimate)
+        self._estimates.append(estimate[has_estimate])
+        self._ses.append(se[has_estimate])
+        self._truths.append(_compact(truth))
+        self._truths_of_estimates.append(_compact(truth[has_estimate]))
+        self._truth_known &= not (counted & ~np.isfinite(truth)).any()
+
+        has_interval = has_estimate & ~np.isnan(lower) & ~np.isnan(upper)
+        self._intervals += int(np.count_nonzero(has_interval))
+        self._covering += int(np.count_nonzero(has_interval & (lower <= truth) & (truth <= upper)))
+        self._excluding_zero += int(np.count_nonzero(has_interval & ((lower > 0) | (upper < 0))))
+
+    def truth(self) -> float:
+        """The true value, or its mean over all replications where it varies among them."""
+        first = self._truths[0][0]
+        constant = all((truths == first).all() for truths in self._truths)
+        return first if constant else np.concatenate(self._truths).mean()
+
+    def measures(self) -> dict[str, float]:
+        """The measures, their Monte Carlo errors, and the counts that they rest on."""
+        error, se = np.concatenate(self._estimates), np.concatenate(self._ses)
+        row = {"mean": float(error.mean()) if len(error) else np.nan}
+        if self._truth_known:
+            error -= np.concatenate(self._truths_of_estimates)
+        has_se = np.isfinite(se)
+        with np.errstate(all="ignore"):
+            found = _location_and_spread(error) | _model_errors(error[has_se], se[has_se])
+        found |= _rates(
+            self._intervals,
+            coverage=self._covering,
+            size=self._intervals - self._covering,
+            power=self._excluding_zero,
+        )
+        if not self._truth_known:
+            found = {name: value for name, value in found.items() if name not in _NEED_TRUTH}
+
+        counts = len(error), int(np.count_nonzero(has_se)), self._intervals
+        for (group, names), count in zip(MEASURES.items(), counts, strict=True):
+            row[group] = count
+            for name in names:
+                row[name], row[f"{name}_mcse"] = found.get(name, (np.nan, np.nan))
+        return row
 
 
 def performance(
     estimate: Floats, se: Floats, lower: Floats, upper: Floats, truth: Floats
 ) -> dict[str, float]:
-    has_estimate = np.isfinite(estimate)
-    known = np.isfinite(truth).all()
-    error = estimate - truth if known else estimate
-    has_se = has_estimate & np.isfinite(se)
-    has_interval = has_estimate & ~np.isnan(lower) & ~np.isnan(upper)
-    lower, upper, true = lower[has_interval], upper[has_interval], truth[has_interval]
-    covers = (lower <= true) & (true <= upper)
-    with np.errstate(all="ignore"):
-        found = _location_and_spread(error[has_estimate])
-        found |= _model_errors(error[has_se], se[has_se])
-    found |= _rates(coverage=covers, size=~covers, power=(lower > 0) | (upper < 0))
-    if not known:
-        found = {
-            k: found[k] for k in found.keys() - {"bias", "rmse", "median_bias", "coverage", "size"}
-        }
+    """`Tally.measures` for replications that are all at hand."""
+    tally = Tally()
+    tally.add(estimate, se, lower, upper, truth, np.ones(len(estimate), bool))
+    return tally.measures()
 
-    row = {"mean": float(estimate[has_estimate].mean()) if has_estimate.any() else np.nan}
-    for (count, names), used in zip(
-        MEASURES.items(), (has_estimate, has_se, has_interval), strict=True
-    ):
-        row[count] = int(used.sum())
-        for name in names:
-            row[name], row[f"{name}_mcse"] = found.get(name, (np.nan, np.nan))
-    return row
+
+def _compact(truth: Floats) -> Floats:
+    """The same values, in no memory if they are all one, as a truth's usually are."""
+    if len(truth) and (truth == truth[0]).all():
+        return np.broadcast_to(truth[0], len(truth))
+    return truth
 
 
 def _location_and_spread(error: Floats) -> dict[str, tuple[float, float]]:
@@ -52,7 +110,7 @@ def _location_and_spread(error: Floats) -> dict[str, tuple[float, float]]:
     rmse = np.sqrt(squares.mean())
     # A quantile's error scales with the slope of the quantile function there.
     step = min(0.5 * n ** (-1 / 3), 0.24)
-    below, at, above = np.quantile(error, np.add.outer([-step, 0, step], [0.25, 0.5, 0.75]))
+    below, at, above = _quantiles(error, np.add.outer([-step, 0, step], [0.25, 0.5, 0.75]))
     low, middle, high = (above - below) / (2 * step)
     iqr_variance = (3 * low**2 + 3 * high**2 - 2 * low * high) / (16 * n)
     return {
@@ -64,16 +122,26 @@ def _location_and_spread(error: Floats) -> dict[str, tuple[float, float]]:
     }
 
 
+def _quantiles(values: Floats, levels: Floats) -> Floats:
+    """`np.quantile` for levels below one. A sort is faster than its selection for each level."""
+    ordered = np.sort(values)
+    weight, rank = np.modf(levels * (len(values) - 1))
+    below, above = ordered[rank.astype(int)], ordered[rank.astype(int) + 1]
+    return below + weight * (above - below)
+
+
 def _model_errors(error: Floats, se: Floats) -> dict[str, tuple[float, float]]:
     n = len(error)
     if n < 2:
         return {}
-    model = np.sqrt((se**2).mean())
-    model_mcse = (se**2).std(ddof=1) / (2 * model * np.sqrt(n))
+    variances = se**2
+    model = np.sqrt(variances.mean())
+    model_mcse = variances.std(ddof=1) / (2 * model * np.sqrt(n))
     ratio = model / error.std(ddof=1)
     ratio_mcse = ratio * np.sqrt((model_mcse / model) ** 2 + 1 / (2 * (n - 1)))
     return {"model_se": (model, model_mcse), "relative_error": (ratio - 1, ratio_mcse)}
 
 
-def _rates(**events: NDArray[np.bool_]) -> dict[str, tuple[float, float]]:
-    return {name: (e.mean(), e.std() / np.sqrt(len(e))) for name, e in events.items() if len(e)}
+def _rates(n: int, **counts: int) -> dict[str, tuple[float, float]]:
+    shares = {name: count / n for name, count in counts.items()} if n else {}
+    return {name: (share, np.sqrt(share * (1 - share) / n)) for name, share in shares.items()}

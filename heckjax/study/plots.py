@@ -1,23 +1,16 @@
 """The plots of a study's report."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
 from heckjax.results.figures import colour, legend_above, literal, panels
+from heckjax.study.draws import NO_INTERVALS, Draws, Zip
 from heckjax.study.measures import Floats
-
-_MOST_ZIPS = 600
-
-
-class Draws(NamedTuple):
-    """One parameter's replications, less the truth."""
-
-    error: Floats
-    lower: Floats
-    upper: Floats
 
 
 def over_the_grid(
@@ -59,7 +52,7 @@ def over_the_grid(
     return figure
 
 
-def zips(draws: dict[str, dict[str, Draws]], level: float) -> Figure:
+def zips(draws: dict[str, dict[str, Zip]], level: float) -> Figure:
     """Intervals ranked by distance from the truth, so that the misses gather at the top."""
     names = list(dict.fromkeys(name for found in draws.values() for name in found))
     figure, axes = panels(
@@ -69,18 +62,16 @@ def zips(draws: dict[str, dict[str, Draws]], level: float) -> Figure:
         column[0].set_title(literal(cell), fontsize=9, wrap=True)
         ends = []
         for axis, name in zip(column, names, strict=True):
-            error, lower, upper = found.get(name, Draws(*np.empty((3, 0))))
-            with np.errstate(all="ignore"):
-                badness = np.abs(error) / np.where(error > 0, error - lower, upper - error)
-            order = np.argsort(badness)[: np.isfinite(badness).sum()]
-            order = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ZIPS)).astype(int)]
-            colours = np.where(badness[order] > 1, colour(1), colour(5))
-            axis.hlines(
-                np.linspace(0, 100, len(order)), lower[order], upper[order], colours, linewidth=0.5
-            )
+            lower, upper, misses = found.get(name, NO_INTERVALS)
+            colours = to_rgba_array([colour(5), colour(1)])[misses.astype(int)]
+            centile = np.linspace(0, 100, len(misses))
+            lines = np.column_stack([lower, centile, upper, centile]).reshape(-1, 2, 2)
+            # `hlines` would spend longer on masked arrays than on drawing.
+            axis.add_collection(LineCollection(list(lines), colors=colours, linewidth=0.5))
+            axis.autoscale_view()
             axis.axhline(100 * level, color="0.2", linewidth=0.8, linestyle="--")
             axis.axvline(0, color="0.2", linewidth=0.8)
-            ends += [lower[order], upper[order]]
+            ends += [lower, upper]
         column[0].set_xlim(_bulk(np.concatenate(ends)))
     for axis, name in zip(axes[:, 0], names, strict=True):
         axis.set_ylabel(f"{literal(name)}\ncentile", fontsize=9)
@@ -92,7 +83,7 @@ def distributions(draws: dict[str, dict[str, Draws]], estimators: list[str]) -> 
     figure, (axes,) = panels(1, len(draws), 9.2 / max(len(draws), 2), 2.2)
     entries = {}
     for axis, (cell, found) in zip(axes, draws.items(), strict=True):
-        errors = {name: each.error[np.isfinite(each.error)] for name, each in found.items()}
+        errors = {name: each.errors for name, each in found.items()}
         edges = np.linspace(*_bulk(np.concatenate([[], *errors.values()])), 41)
         for name, error in errors.items():
             density = np.histogram(error, edges)[0] / (max(len(error), 1) * np.diff(edges))

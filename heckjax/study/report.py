@@ -7,35 +7,28 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from heckjax.study import plots, tables
-from heckjax.study.columns import fields, parameters
+from heckjax.study.draws import Draws
+from heckjax.study.summaries import plotted_cells
 
 if TYPE_CHECKING:
     from heckjax.study.study import Study
 
-_MOST_PANELS = 4
-
 
 def _image(figure: Figure) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130)
+    figure.set_dpi(130)
+    FigureCanvasAgg(figure).print_png(buffer)  # `savefig` would draw the figure twice
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def as_html(study: "Study", over: str) -> str:
+def as_html(study: "Study", over: str, draws: dict[str, dict[str, dict[str, Draws]]]) -> str:
+    """The report. `draws` are by parameter, cell and estimator."""
     config, cells, shown = study.manifest["config"], study.cells, tables.shown(study, over)
-    spread = np.linspace(0, len(cells) - 1, min(len(cells), _MOST_PANELS)).round().astype(int)
-    draws: dict[str, dict[str, dict[str, plots.Draws]]] = {label: {} for label in shown}
-    for cell, estimator, table in study.tables(over, list(cells.index[spread])):
-        for label in shown:
-            if label in parameters(table):
-                estimate, _, lower, upper, truth = fields(table, label)
-                found = plots.Draws(estimate - truth, lower - truth, upper - truth)
-                draws[label].setdefault(cell, {})[estimator] = found
-
+    plotted = len(plotted_cells(study.manifest))
     sections: list[dict[str, Any]] = []
     for label, part in shown.items():
         figures = {}
@@ -43,11 +36,11 @@ def as_html(study: "Study", over: str) -> str:
             figures["Bias and coverage"] = plots.over_the_grid(
                 part, cells, study.estimators, config["level"]
             )
-        if part["truth"].notna().any() and draws[label]:
+        if part["truth"].notna().any() and label in draws:
             figures["Sampling distributions"] = plots.distributions(draws[label], study.estimators)
             with_intervals = set(part["estimator"][part["n_intervals"] > 0])
             zipped = {
-                c: {e: d for e, d in found.items() if e in with_intervals}
+                c: {e: d.intervals for e, d in found.items() if e in with_intervals}
                 for c, found in draws[label].items()
             }
             if any(zipped.values()):
@@ -62,7 +55,7 @@ def as_html(study: "Study", over: str) -> str:
         caption=tables.caption(study, over),
         header=tables.HEADER,
         sections=sections,
-        panels=f"{len(spread)} of the {len(cells)} cells" if len(spread) < len(cells) else "",
+        panels=f"{plotted} of the {len(cells)} cells" if plotted < len(cells) else "",
         failures=failures,
         failure_plot=_image(plots.failures(study.statuses)) if failures else None,
         record=json.dumps(

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from heckjax import runtime
 from heckjax.checks import check_choice, check_count
@@ -26,8 +25,8 @@ from heckjax.study import tables
 from heckjax.study.columns import FIELDS, fields, parameters
 from heckjax.study.config import design_maker
 from heckjax.study.manifest import same_draws
-from heckjax.study.measures import performance
 from heckjax.study.store import Manifest, Store, write_atomically
+from heckjax.study.summaries import Summaries, summarise
 from heckjax.study.work import make_job
 
 _STATUSES = [status.name.lower() for status in Status]
@@ -47,16 +46,12 @@ def load_study(out: str | PathLike[str]) -> "Study":
     return study
 
 
-def _counted(table: pa.Table, over: str) -> pa.Table:
-    return table.filter(pc.equal(table["status"], "converged")) if over == "converged" else table
-
-
 class Study:
     def __init__(
         self, store: Store, manifest: Manifest, draw: Callable[..., Any] | None = None
     ) -> None:
         self._store, self.manifest, self._draw = store, manifest, draw
-        self._summaries: dict[str, pd.DataFrame] = {}
+        self._summaries: dict[str, Summaries] = {}
 
     @property
     def folder(self) -> Path:
@@ -76,15 +71,22 @@ class Study:
     def check_over(over: str) -> None:
         check_choice("over", over, ["all", "converged"])
 
-    def tables(
-        self, over: str = "all", cells: list[str] | None = None
-    ) -> Iterator[tuple[str, str, pa.Table]]:
-        """The stored rows of each cell and estimator in turn, so that memory holds just one."""
+    def _chunks(self) -> Iterator[tuple[str, str, Iterator[pa.Table]]]:
         for cell in self.manifest["cells"]:
-            for name in self.estimators if cells is None or cell["label"] in cells else ():
-                if chunks := list(self._store.chunks(cell["id"], name)):
-                    table = pa.concat_tables(chunks)
-                    yield cell["label"], name, _counted(table, over)
+            for name in self.estimators:
+                yield cell["label"], name, self._store.chunks(cell["id"], name)
+
+    def tables(self) -> Iterator[tuple[str, str, pa.Table]]:
+        """The stored rows of each cell and estimator in turn, so that memory holds just one."""
+        for cell, estimator, chunks in self._chunks():
+            if stored := list(chunks):
+                yield cell, estimator, pa.concat_tables(stored)
+
+    def _summarised(self, over: str) -> Summaries:
+        self.check_over(over)
+        if over not in self._summaries:
+            self._summaries[over] = summarise(self._chunks(), self.manifest, over)
+        return self._summaries[over]
 
     def _long(self, parts: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
@@ -129,12 +131,8 @@ class Study:
     @cached_property
     def statuses(self) -> pd.DataFrame:
         """How many fits ended in each status, by cell and estimator."""
-        counts = {
-            (cell, estimator): {
-                c["values"]: c["counts"] for c in table["status"].value_counts().to_pylist()
-            }
-            for cell, estimator, table in self.tables()
-        }
+        # The counts are the same over any fits, so a pass that is already made will do.
+        counts = self._summarised(next(iter(self._summaries), "all")).statuses
         index = pd.MultiIndex.from_tuples(list(counts), names=["cell", "estimator"])
         frame = pd.DataFrame(list(counts.values()), index).fillna(0).astype(int)
         return frame[[status for status in _STATUSES if status in frame]]
@@ -144,28 +142,14 @@ class Study:
 
         They are over "all" replications that gave an estimate, or only the "converged" ones.
         """
-        self.check_over(over)
-        if over not in self._summaries:
-            rows = []
-            for cell, estimator, table in self.tables():
-                counted = _counted(table, over)
-                for label in parameters(table):
-                    equation, term = label.split(":", 1)
-                    truths = table[f"truth:{label}"].to_numpy()
-                    truth = truths[0] if np.ptp(truths) == 0 else truths.mean()
-                    rows.append(
-                        {"cell": cell, "estimator": estimator, "equation": equation, "term": term}
-                        | {"over": over, "truth": truth, "replications": len(table)}
-                        | performance(*fields(counted, label))
-                    )
-            frame = pd.DataFrame(
-                rows, columns=None if rows else ["cell", "estimator", "equation", "term"]
-            )
-            for position, (name, column) in enumerate(self.cells.items(), 1):
-                title = f"grid_{name}" if name in frame else name
-                frame.insert(position, title, column[frame["cell"]].to_numpy())
-            self._summaries[over] = frame
-        return self._summaries[over].copy()
+        rows = self._summarised(over).rows
+        frame = pd.DataFrame(
+            rows, columns=None if rows else ["cell", "estimator", "equation", "term"]
+        )
+        for position, (name, column) in enumerate(self.cells.items(), 1):
+            title = f"grid_{name}" if name in frame else name
+            frame.insert(position, title, column[frame["cell"]].to_numpy())
+        return frame
 
     def table(self, over: str = "all") -> Text:
         """The main measures for the parameters that the config shows, as text."""
@@ -179,7 +163,7 @@ class Study:
         """A self-contained report with plots."""
         from heckjax.study.report import as_html  # Matplotlib is slow to import
 
-        return as_html(self, over)
+        return as_html(self, over, self._summarised(over).draws)
 
     def write(self, over: str = "all", report: bool = True) -> None:
         """Write summary.csv, summary.tex and report.html into the study's folder."""

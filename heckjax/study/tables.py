@@ -7,6 +7,7 @@ import pandas as pd
 
 from heckjax.results.export import latex_row, latex_text
 from heckjax.results.text import Text, aligned, number, wrapped
+from heckjax.study.summaries import shown_labels
 
 if TYPE_CHECKING:
     from heckjax.study.study import Study
@@ -16,18 +17,11 @@ _MEASURES = ["bias", "empirical_se", "rmse", "model_se", "coverage"]
 
 
 def shown(study: "Study", over: str) -> dict[str, pd.DataFrame]:
-    """The summary's rows for each parameter shown: by default a slope, effects and rho."""
+    """The summary's rows for each parameter shown."""
     summary = study.summary(over)
     labels = summary["equation"].astype(str) + ":" + summary["term"].astype(str)
-    every = list(labels.unique())
-    slopes = [
-        label for label in every if label.startswith("outcome") and not label.endswith(":Intercept")
-    ]
-    default = slopes[:1] + [
-        label for label in every if label.startswith("effect:") or label == "error:rho"
-    ]
-    chosen = study.manifest["config"]["show"] or default or every[:2]
-    return {label: summary[labels == label] for label in chosen if label in every}
+    chosen = shown_labels(list(labels.unique()), study.manifest["config"]["show"])
+    return {label: summary[labels == label] for label in chosen}
 
 
 def rows(part: pd.DataFrame) -> list[list[str]]:
