@@ -142,6 +142,15 @@ def test_writing_reads_each_chunk_once(tmp_path, monkeypatch):
     assert "<b>" not in report
 
 
+@pytest.mark.parametrize("damaged", [b"estimbte:error", b"estimate:errnr", b"estimate:err\xffr"])
+def test_a_chunk_with_a_damaged_column_name_is_left_out_whole(tmp_path, damaged):
+    study = stored(tmp_path, *made_up(300), [100])
+    path = min(tmp_path.rglob("*.parquet"))
+    path.write_bytes(path.read_bytes().replace(b"estimate:error", damaged, 1))
+    with pytest.warns(hj.StudyWarning, match="damaged"):
+        assert (study.summary().replications == 200).all()
+
+
 def test_a_summarised_study_keeps_no_replications(tmp_path):
     study = stored(tmp_path, *made_up(200_000), [100_000])
     tracemalloc.start()

@@ -76,6 +76,13 @@ def parameters(table: pa.Table) -> list[str]:
     ]
 
 
+def well_formed(table: pa.Table) -> bool:
+    """Whether a chunk has the format's columns. Parquet's checksums do not cover their names."""
+    names = [name for name in table.schema.names if not name.startswith("diagnostic:")]
+    expected = [f"{field}:{label}" for label in parameters(table) for field in FIELDS]
+    return names == ["replication", "status", *expected]
+
+
 def fields(table: pa.Table, label: str) -> list[NDArray[np.float64]]:
     """One parameter's estimate, se, lower, upper and truth."""
     return [table[f"{field}:{label}"].to_numpy() for field in FIELDS]

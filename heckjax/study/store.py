@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from heckjax.errors import DataError, StudyWarning
+from heckjax.study.columns import well_formed
 from heckjax.study.config import digest
 
 FORMAT = 1
@@ -110,10 +111,10 @@ class Store:
                     path, page_checksum_verification=True, pre_buffer=False
                 ) as file:
                     table = file.read(use_threads=False)
-                intact = np.array_equal(
+                intact = well_formed(table) and np.array_equal(
                     table["replication"], np.arange(claimed.start, claimed.stop)
                 )
-            except (pa.ArrowException, OSError, KeyError) as error:
+            except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
                 if getattr(error, "errno", None):  # the system failed, not the file
                     raise
                 intact = False
