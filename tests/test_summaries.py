@@ -13,6 +13,7 @@ from scipy import stats
 import heckjax as hj
 from heckjax.study.columns import chunk_table
 from heckjax.study.draws import thinned
+from heckjax.study.moments import RunningMoments, moments
 from heckjax.study.store import FORMAT, Store
 
 TERMS = {"outcome": ["Intercept", "x1"]}
@@ -121,6 +122,15 @@ def test_where_the_chunks_end_changes_no_bit(tmp_path):
     split = stored(tmp_path / "split", found, truth, [3, 500, 777])
     assert whole.summary().equals(split.summary())
     assert_plain(split, "all")
+
+
+@pytest.mark.parametrize("count", [2, 2**15, 2**16 + 1, 100_000])
+def test_running_moments_keep_their_digits_however_the_numbers_come(count):
+    values, running = np.random.default_rng(0).normal(1e6, 1, count), RunningMoments()
+    for part in np.array_split(values, 7):
+        running.add(part)
+    assert running.result() == moments(values)
+    assert running.result() == pytest.approx((values.mean(), values.std(ddof=1)), rel=1e-11)
 
 
 def test_statuses_count_all_fits_whatever_the_measures_are_over(tmp_path):

@@ -6,6 +6,8 @@ Each group of measures uses the replications that have what it needs, and report
 import numpy as np
 from numpy.typing import NDArray
 
+from heckjax.study.moments import Moments, RunningMoments, moments
+
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 MEASURES = {
@@ -20,13 +22,14 @@ _NORMAL_IQR = 1.3489795003921634
 class Tally:
     """One parameter's replications, added a chunk at a time.
 
-    Intervals are only counted. Estimates and standard errors are kept and reduced together, so
-    that quantiles are exact, and rounding does not depend on where the chunks end.
+    Only the estimates are kept, for their exact quantiles, and a truth that varies. No bit of a
+    measure depends on where the chunks end.
     """
 
     def __init__(self) -> None:
         self._estimates: list[Floats] = []
-        self._ses: list[Floats] = []
+        self._has_se: list[Mask] = []
+        self._variances = RunningMoments()
         self._truths: list[Floats] = []
         self._truths_of_estimates: list[Floats] = []
         self._truth_known = True
@@ -44,7 +47,10 @@ class Tally:
         """Take a chunk's columns. The measures are over the replications that are `counted`."""
         has_estimate = counted & np.isfinite(estimate)
         self._estimates.append(estimate[has_estimate])
-        self._ses.append(se[has_estimate])
+        has_se = has_estimate & np.isfinite(se)
+        self._has_se.append(has_se[has_estimate])
+        with np.errstate(all="ignore"):
+            self._variances.add(se[has_se] ** 2)
         self._truths.append(_compact(truth))
         self._truths_of_estimates.append(_compact(truth[has_estimate]))
         self._truth_known &= not (counted & ~np.isfinite(truth)).any()
@@ -62,13 +68,15 @@ class Tally:
 
     def measures(self) -> dict[str, float]:
         """The measures, their Monte Carlo errors, and the counts that they rest on."""
-        error, se = np.concatenate(self._estimates), np.concatenate(self._ses)
+        error, has_se = np.concatenate(self._estimates), np.concatenate(self._has_se)
         row = {"mean": float(error.mean()) if len(error) else np.nan}
         if self._truth_known:
             error -= np.concatenate(self._truths_of_estimates)
-        has_se = np.isfinite(se)
+        n_se = int(np.count_nonzero(has_se))
         with np.errstate(all="ignore"):
-            found = _location_and_spread(error) | _model_errors(error[has_se], se[has_se])
+            found = _location_and_spread(error) if len(error) > 1 else {}
+            if n_se > 1:
+                found |= _model_errors(n_se, self._variances.result(), moments(error[has_se]).sd)
         found |= _rates(
             self._intervals,
             coverage=self._covering,
@@ -78,7 +86,7 @@ class Tally:
         if not self._truth_known:
             found = {name: value for name, value in found.items() if name not in _NEED_TRUTH}
 
-        counts = len(error), int(np.count_nonzero(has_se)), self._intervals
+        counts = len(error), n_se, self._intervals
         for (group, names), count in zip(MEASURES.items(), counts, strict=True):
             row[group] = count
             for name in names:
@@ -103,20 +111,17 @@ def _compact(truth: Floats) -> Floats:
 
 
 def _location_and_spread(error: Floats) -> dict[str, tuple[float, float]]:
-    n = len(error)
-    if n < 2:
-        return {}
-    sd, squares = error.std(ddof=1), error**2
-    rmse = np.sqrt(squares.mean())
+    n, (bias, sd), squared = len(error), moments(error), moments(error**2)
+    rmse = np.sqrt(squared.mean)
     # A quantile's error scales with the slope of the quantile function there.
     step = min(0.5 * n ** (-1 / 3), 0.24)
     below, at, above = _quantiles(error, np.add.outer([-step, 0, step], [0.25, 0.5, 0.75]))
     low, middle, high = (above - below) / (2 * step)
     iqr_variance = (3 * low**2 + 3 * high**2 - 2 * low * high) / (16 * n)
     return {
-        "bias": (error.mean(), sd / np.sqrt(n)),
+        "bias": (bias, sd / np.sqrt(n)),
         "empirical_se": (sd, sd / np.sqrt(2 * (n - 1))),
-        "rmse": (rmse, squares.std(ddof=1) / np.sqrt(n) / (2 * rmse)),
+        "rmse": (rmse, squared.sd / np.sqrt(n) / (2 * rmse)),
         "median_bias": (at[1], middle / (2 * np.sqrt(n))),
         "robust_se": ((at[2] - at[0]) / _NORMAL_IQR, np.sqrt(iqr_variance) / _NORMAL_IQR),
     }
@@ -130,14 +135,10 @@ def _quantiles(values: Floats, levels: Floats) -> Floats:
     return below + weight * (above - below)
 
 
-def _model_errors(error: Floats, se: Floats) -> dict[str, tuple[float, float]]:
-    n = len(error)
-    if n < 2:
-        return {}
-    variances = se**2
-    model = np.sqrt(variances.mean())
-    model_mcse = variances.std(ddof=1) / (2 * model * np.sqrt(n))
-    ratio = model / error.std(ddof=1)
+def _model_errors(n: int, variance: Moments, empirical: float) -> dict[str, tuple[float, float]]:
+    model = np.sqrt(variance.mean)
+    model_mcse = variance.sd / (2 * model * np.sqrt(n))
+    ratio = model / empirical
     ratio_mcse = ratio * np.sqrt((model_mcse / model) ** 2 + 1 / (2 * (n - 1)))
     return {"model_se": (model, model_mcse), "relative_error": (ratio - 1, ratio_mcse)}
 
