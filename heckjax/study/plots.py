@@ -48,6 +48,7 @@ def over_the_grid(
         else:
             axis.set(xlabel=measure, ylim=(len(cells) - 0.5, -0.5))
             axis.set_yticks(place, map(literal, place.index))
+            axis.locator_params("x", nbins=5)  # a precise study has long tick labels
     legend_above(figure, entries)
     return figure
 
