@@ -12,7 +12,7 @@ from heckjax.solvers.ascent import Iterate
 from heckjax.solvers.lines import SAME
 from heckjax.solvers.problem import Problem
 from heckjax.solvers.status import Status, first_of
-from heckjax.solvers.walk import Sighting, gap_to_boundary
+from heckjax.solvers.walk import FAR_OUT, Sighting, gap_to_boundary
 
 MOST_PASSES = 200
 
@@ -109,17 +109,24 @@ def end_at(
 
     Without a two-step estimate, rho = 0 is an inflection, where a climb from there `may_stall`.
     """
+    searched, reaches = _bounds(problem)
     variances = (it.curvature.whitener**2).sum(0)
     is_flat = (it.curvature.pivots <= 0).any()
-    is_flat |= (problem.geometry.searched & (variances > problem.widest_variance)).any()
-    is_flat |= may_stall & (problem.geometry.searched & (jnp.abs(it.point) < 0.01)).any()
-    outward = jnp.where(it.free, 0, jnp.sign(it.point))
-    slope = matmul(outward, it.at.score - matmul(it.at.information, it.step))
+    is_flat |= ((variances > problem.widest_variance) & searched).any()
+    is_flat |= may_stall & ((jnp.abs(it.point) < 0.01) & searched).any()
+    # Far out, the likelihood levels off or narrows to a ridge, and the climb may never escape.
+    shares = jnp.where(searched, _share_of_reach(problem, it.point), 0)
+    stranded = (is_flat | ~finished) & (shares.max() > FAR_OUT)
     status = first_of(
-        (_escaped(problem, it) | ~it.free.all(), Status.BOUNDARY),
+        (_escaped(problem, it) | ~it.free.all() | stranded, Status.BOUNDARY),
         (~finished, Status.NOT_CONVERGED),
         (is_flat, Status.NOT_IDENTIFIED),
     )
-    top = Sighting(it.best_point, it.best_value)
-    stop = Sighting(it.point, it.at.value + gap_to_boundary(problem, slope, -slope))
-    return choose(status == Status.CONVERGED, top, stop), status
+    outward = jnp.where(it.free, 0, jnp.sign(it.point))
+    slope = matmul(outward, it.at.score - matmul(it.at.information, it.step))
+    at_end = stranded & (shares == shares.max())
+    edge = Sighting(
+        jnp.where(at_end, jnp.sign(it.point) * reaches, it.point),
+        it.at.value + gap_to_boundary(problem, slope, -slope),
+    )
+    return choose(status == Status.CONVERGED, Sighting(it.best_point, it.best_value), edge), status

@@ -17,6 +17,8 @@ from heckjax.solvers.profile import Node, hermite, predict
 
 NEAR = 10.0
 """A maximum within this of the best is always sought with care, and listed."""
+FAR_OUT = 0.25
+"""Past this share of the way to a boundary, a rise that cannot be followed is taken to reach it."""
 _SHORTEST_STRIDE = 1 / 8
 
 
@@ -47,10 +49,15 @@ def idle(direction: Array) -> Walk:
     return Walk(direction, nowhere, nowhere, zero + 1, zero + jnp.inf, jnp.int32(0))
 
 
+def _noise(problem: Problem) -> Array:
+    """A slope that rounding or quadrature could give."""
+    return 1e-6 * jnp.sqrt(problem.size)
+
+
 def begin(problem: Problem, direction: Array, foot: Node, wanted: Array) -> Walk:
     # Where the Mills ratio is collinear with X, a = 0 is stationary whatever the data, and
     # rounding must not turn that inflection into a maximum.
-    noise = 1e-6 * jnp.sqrt(problem.size)
+    noise = _noise(problem)
     level = jnp.where(foot.curvature < -0.01 * problem.size, noise, 0)
     foot = foot._replace(slope=jnp.where(jnp.abs(foot.slope) < noise, level, foot.slope))
     direction, foot = choose(foot.slope >= 0, (direction, foot), (-direction, foot.mirrored()))
@@ -87,6 +94,14 @@ def arrived(problem: Problem, walk: Walk, it: Iterate, node: Node) -> Array:
     return it.decrement < jnp.where(node.a > _end(problem, walk) - 1e-3, 1e-4, 0.2) * scale + 1e-9
 
 
+def _is_on_a_plateau(problem: Problem, walk: Walk, node: Node) -> Array:
+    """A binary outcome's profile can be level from some a on. That counts as a rise to the end."""
+    is_level = (jnp.abs(node.slope) < _noise(problem) / 10) & (
+        jnp.abs(node.curvature) < 5 * _noise(problem)
+    )
+    return is_level & (node.a > FAR_OUT * _end(problem, walk))
+
+
 def _slopes_between(last: Node, node: Node) -> Array:
     width, fractions = node.a - last.a, jnp.linspace(0, 1, 25, dtype=node.a.dtype)
     rates = width * last.curvature, width * node.curvature
@@ -118,7 +133,7 @@ def gap_to_boundary(problem: Problem, slope: Array, curvature: Array) -> Array:
 def _edge_beyond(problem: Problem, walk: Walk, final: Node, ended: Array) -> Sighting:
     """The boundary, and the supremum there, if the profile rises toward it."""
     end = _end(problem, walk)
-    found = ended & (final.a > 0.4 * end) & (final.slope > 0)
+    found = ended & (final.a > FAR_OUT * end) & (final.slope > 0)
     value = final.value + gap_to_boundary(problem, final.slope, final.curvature)
     point = jnp.where(walk.direction == 0, final.point, end * walk.direction)
     return Sighting(point, jnp.where(found, value, -jnp.inf))
@@ -137,12 +152,14 @@ def advance(
 
     A way ends when nothing further along it can come within `margin` of the `best` maximum.
     """
-    last, slopes = walk.last, _slopes_between(walk.last, node)
+    level = settled & _is_on_a_plateau(problem, walk, node)
+    last, node = walk.last, node._replace(slope=jnp.where(level, 1e-30, node.slope))
+    slopes = _slopes_between(last, node)
     doubtful = jnp.where(settled, _may_hide_a_maximum(last, node, slopes), ~_is_beaten(walk, best))
-    retry = doubtful & (walk.stride > _SHORTEST_STRIDE)
+    retry = doubtful & ~level & (walk.stride > _SHORTEST_STRIDE)
     peak = _peak_between(last, node, slopes, ~retry & settled)
     # Where the path cannot be followed further, the last node that settled stands for its end.
-    ended = ~retry & (~settled | (node.a > _end(problem, walk) - 1e-3))
+    ended = ~retry & (~settled | level | (node.a > _end(problem, walk) - 1e-3))
     edge = _edge_beyond(problem, walk, choose(settled, node, last), ended)
 
     ceiling = problem.ceiling(it.point, it.step, it.at, walk.direction) + it.decrement
