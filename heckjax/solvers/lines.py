@@ -18,6 +18,8 @@ SAME = 0.25
 # The profile along one axis changes little once another coordinate is this far out, and is slow
 # to follow beyond.
 _FURTHEST_FOOT = 4.0
+import os
+_FAN = int(os.environ.get('FAN',12))
 
 
 class Lines(NamedTuple):
@@ -56,9 +58,24 @@ def axes(problem: Problem) -> np.ndarray:
     return np.eye(len(problem.start), dtype=problem.start.dtype)[problem.geometry.searched]
 
 
+def rays(problem: Problem) -> np.ndarray:
+    """The axes, and a fan of lines between each slope of a formula and its intercept.
+
+    A formula's maxima lie on ridges that run out from the origin, and narrow as they go.
+    """
+    geometry, unit = problem.geometry, np.eye(len(problem.start), dtype=problem.start.dtype)
+    angles = np.pi * np.array([j / _FAN for j in range(1, _FAN) if 2 * j != _FAN])
+    fans = [
+        np.outer(np.cos(angles), unit[max(a for a in geometry.dependence if a < slope)])
+        + np.outer(np.sin(angles), unit[slope])
+        for slope in np.setdiff1d(np.flatnonzero(geometry.searched), geometry.dependence)
+    ]
+    return np.vstack([axes(problem), *fans]).astype(unit.dtype)
+
+
 def from_origin(problem: Problem, lines: Lines, origin: Array, wanted: Array) -> Lines:
-    """The axes, of which the first is walked at once."""
-    directions = jnp.asarray(axes(problem))
+    """The rays, of which the first is walked at once."""
+    directions = jnp.asarray(rays(problem))
     feet = jnp.broadcast_to(origin, directions.shape)
     return lines.with_new(problem, feet, directions, wanted)._replace(next=jnp.int32(1))
 

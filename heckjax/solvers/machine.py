@@ -118,13 +118,13 @@ class Solver:
         """`first` is START, or CLIMB to go straight up from the problem's own start."""
         point, searched = self.problem.start, self.problem.geometry.searched
         nothing = Sighting(point, jnp.array(-jnp.inf, point.dtype))
-        slots = 1 + 6 * int(searched.sum() > 0) + 25 * self._has_lines
+        slots = 1 + 6 * int(searched.sum() > 0) + 57 * self._has_lines
         direction = lines.axes(self.problem)[0] if searched.any() else jnp.zeros_like(point)
         found = Findings(
             origin=Origin(*nothing, jnp.zeros_like(point), self.problem.status),
             has_twostep=jnp.array(True),
             walk=walk.idle(jnp.asarray(direction)),
-            lines=Lines.empty(24 + int(searched.sum()), point) if self._has_lines else None,
+            lines=Lines.empty(24 + len(lines.rays(self.problem)), point) if self._has_lines else None,
             climbs=Climbs.empty(slots, point).with_local(point, jnp.array(first == Phase.CLIMB)),
             best=nothing,
             whitener=jnp.zeros((len(point), len(point)), point.dtype),

@@ -66,7 +66,7 @@ def begin(problem: Problem, direction: Array, foot: Node, wanted: Array) -> Walk
 
 def _end(problem: Problem, walk: Walk) -> Array:
     """The a at which the boundary counts as reached."""
-    return jnp.where(walk.direction == 0, jnp.inf, problem.geometry.reaches).min()
+    return (problem.geometry.reaches / jnp.abs(walk.direction)).min()
 
 
 def _is_beaten(walk: Walk, best: Array) -> Array:
