@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from common import gretl_heckit
-from dense_profile import dense_profile
+from judges import judge as dense_judge
 
 import heckjax as hj
 
@@ -24,7 +24,7 @@ KINDS = {
 def judge(design, count, seed):
     """Data sets with an interior maximum, each program's hits, and heckjax's wrong statuses."""
     data = hj.simulate(datasets=count, seed=seed, **design)
-    interior, boundary = dense_profile(*data)
+    interior, boundary, *_ = dense_judge("heckman", *data)
     exists = np.isfinite(interior)
     status = np.where(
         exists, np.where(boundary > interior, "boundary_higher", "converged"), "boundary"
