@@ -7,8 +7,8 @@ from judges.heckprobit import HeckprobitLikelihood
 from judges.olsen import INFINITY, REACH, OlsenLikelihood
 from judges.verdict import highest_of_each
 
-HECKMAN_GRID = np.r_[np.arange(0, 4, 0.04), np.arange(4, REACH, 0.08), REACH : INFINITY + 1]
-HECKPROBIT_GRID = np.r_[np.arange(0, 4, 0.04), np.arange(4, 8, 0.1), 8:15]
+HECKMAN_GRID = np.r_[np.arange(0, 4, 0.02), np.arange(4, REACH, 0.06), REACH : INFINITY + 1]
+HECKPROBIT_GRID = np.r_[np.arange(0, 4, 0.02), np.arange(4, 8, 0.05), 8:15]
 HECKPROBIT_REACH = 8.0
 # A peak counts if the profile falls by this much on both sides of it, which a plateau does not.
 LEAST_FALL = 1e-7

@@ -9,8 +9,8 @@ from judges.verdict import highest_of_each
 
 # Steps of 0.12 near zero widen as the profile smooths out.
 GRID = REACH * np.sinh(np.linspace(0, 2.8, 29)) / np.sinh(2.8)
-# The grid only has to show where the peaks are.
-GRID_TOLERANCE = 1e-6
+# Enough to give the slopes near a shallow maximum their sign.
+GRID_TOLERANCE = 1e-9
 # The next two are in the units of `_step_units`.
 LONGEST_STEP = 0.2
 # On a plateau the slope is zero too. A maximum must curve by this much in every direction.
@@ -38,26 +38,25 @@ def grid_peaks(likelihood, distances):
     origins = np.outer(np.repeat(nodes, count), [0, 1])
     psi = spine.psi.reshape(len(sets), -1)
     ribs = line(likelihood, sets, psi, origins, [1.0, 0.0], distances, GRID_TOLERANCE)
-    psi, value, slope = (part.reshape(len(nodes), -1, count, *part.shape[2:]) for part in ribs)
-    i, j, sets = np.nonzero(_promising(value, slope))
-    return sets, np.column_stack([nodes[i], nodes[j]]), psi[i, j, sets]
+    a = np.stack(np.broadcast_arrays(nodes[:, None], origins[:, 1]), 2)
+    promising = _tops_its_neighbours(ribs.value.reshape(len(nodes), len(nodes), count))
+    promising = promising.reshape(ribs.value.shape)
+    # A maximum can be too shallow for any node to top its neighbours, but Newton's step finds it.
+    for i in np.flatnonzero(np.abs(nodes) < REACH):
+        curvature = likelihood.curvature(sets, ribs.psi[i], a[i])[0]
+        bends, axes = np.linalg.eigh(curvature)
+        concave = bends[:, 0] > LEAST_CURVATURE
+        step = np.matvec(axes, np.vecmat(ribs.slope[i], axes) / np.maximum(bends, LEAST_CURVATURE))
+        cell = np.interp(a[i], nodes, np.gradient(nodes))
+        promising[i] |= concave & (np.abs(step) < cell).all(1)
+    return sets[np.nonzero(promising)[1]], a[promising], ribs.psi[promising]
 
 
-def _promising(value, slope):
-    """Nodes that top their neighbours or those on the rim, or a cell where both slopes turn down.
-
-    The slopes show maxima too shallow for any node to top its neighbours.
-    """
+def _tops_its_neighbours(value):
+    """A node on the rim need only top its neighbours on the rim."""
     found = value == maximum_filter(value, (3, 3, 1), mode="nearest")
     for edge in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
         found[edge] |= value[edge] == maximum_filter(value[edge], (3, 1), mode="nearest")
-
-    up, down = slope > 0, slope < 0
-    turns = (up[:-1, :-1, :, 0] | up[:-1, 1:, :, 0]) & (down[1:, :-1, :, 0] | down[1:, 1:, :, 0])
-    turns &= (up[:-1, :-1, :, 1] | up[1:, :-1, :, 1]) & (down[:-1, 1:, :, 1] | down[1:, 1:, :, 1])
-    i, j, sets = np.nonzero(turns)
-    for di, dj in np.ndindex(2, 2):
-        found[i + di, j + dj, sets] = True
     return found
 
 
