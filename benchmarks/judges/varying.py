@@ -17,7 +17,7 @@ from judges.verdict import highest_of_each
 RINGS = np.r_[0.5 * 2.0 ** np.arange(11), 2e3, 1e4, 1e5]
 # A ray is given up once it is this far below the best on its ring.
 HOPELESS = 20.0
-CLIMBS_PER_RING = 4
+CLIMBS_PER_RING = 6
 
 
 def varying(X, Z, D, y):
@@ -36,7 +36,9 @@ def varying(X, Z, D, y):
     return *found[:2], *(np.matvec(to_coefficients, a) for a in found[2:])
 
 
-def _continuous(likelihood, thresholds):
+def _continuous(likelihood, levels):
+    # A row on the threshold may gain by going to either side, so the gaps get rays of their own.
+    thresholds = np.r_[levels, (levels[:-1] + levels[1:]) / 2, levels[0] - 1, levels[-1] + 1]
     starts = [grid_peaks(likelihood, GRID)[1:], *_ring_peaks(likelihood, thresholds)]
     a, psi = map(np.concatenate, zip(*starts, strict=True))
     sets = np.zeros(len(a), int)
