@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from dense_profile import dense_profile
+from judges import judge
 from numpy.testing import assert_allclose, assert_array_equal
 
 import heckjax as hj
@@ -53,7 +53,7 @@ def test_baselines():
 
 def test_global_search_agrees_with_a_dense_profile():
     data = hj.simulate(datasets=250, rho=0.7, errors="t", df=3, seed=4, **HARD)
-    interior, boundary = dense_profile(*data)
+    interior, boundary, *_ = judge("heckman", *data)
     fits = hj.fit_many(*data)
     expected = np.select(
         [np.isinf(interior), boundary > interior], ["boundary", "boundary_higher"], "converged"

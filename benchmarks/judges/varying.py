@@ -9,10 +9,12 @@ hundreds. All these count as the boundary.
 import numpy as np
 
 from judges.concave import profile
-from judges.olsen import REACH, OlsenLikelihood
+from judges.olsen import OlsenLikelihood
 from judges.two_rhos import GRID, GRID_TOLERANCE, grid_peaks, polish, two_groups
 from judges.verdict import highest_of_each
 
+# Where heckjax documents the boundary of a rho with a formula to begin.
+REACH = 6.0
 # The values of |a1| at which the rays are compared. The last few part even the closest w's.
 RINGS = np.r_[0.5 * 2.0 ** np.arange(11), 2e3, 1e4, 1e5]
 # A ray is given up once it is this far below the best on its ring.

@@ -11,6 +11,9 @@ from heckjax.models.family import Family, Index, Parameter, Predictions
 
 # A parameter that varies has no one value to derive others from.
 _NOT_FROM_THE_BASE = ("derived",)
+# With a standardised coefficient past this, most rows' rho is within 1e-5 of a bound. The maxima
+# there are ripples, each made by the few rows at which rho turns from -1 to 1.
+_FORMULA_REACH = 6.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Varying(Family):
         """Those that vary are reported on their link's scale, which has no bounds."""
 
         def unbounded(p: Parameter) -> Parameter:
-            kept = p.dependence, p.is_scale, p.start, p.reach, p.independent_at_zero
+            reach = p.reach and min(p.reach, _FORMULA_REACH)
+            kept = p.dependence, p.is_scale, p.start, reach, p.independent_at_zero
             return Parameter(p.name, -math.inf, math.inf, *kept)
 
         return tuple(unbounded(p) if p in self._varied else p for p in self.base.parameters)

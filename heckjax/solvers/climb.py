@@ -93,13 +93,20 @@ def _share_of_reach(problem: Problem, point: Array) -> Array:
     return jnp.abs(point) / problem.geometry.reaches
 
 
-def _escaped(problem: Problem, it: Iterate, by: float = 0.5) -> Array:
+def _escaped(problem: Problem, it: Iterate, by: float) -> Array:
     return (jnp.abs(it.point) > problem.geometry.reaches + by).any()
 
 
-def arrived(problem: Problem, it: Iterate) -> Array:
-    left = _escaped(problem, it) & ((it.decrement < 0.01) | _escaped(problem, it, by=3))
-    return left | (it.exact & (it.decrement < problem.tolerance))
+def arrived(problem: Problem, it: Iterate, improved: Array) -> Array:
+    """At a maximum; or past a boundary, by a step that `improved` and did not merely overshoot."""
+    left = _escaped(problem, it, by=0.5) & ((it.decrement < 0.01) | _escaped(problem, it, by=3))
+    return (left & improved) | (it.exact & (it.decrement < problem.tolerance))
+
+
+def _slope_outward(it: Iterate) -> Array:
+    """Of the profile, in the coordinates that are held on an edge."""
+    outward = jnp.where(it.free, 0, jnp.sign(it.point))
+    return matmul(outward, it.at.score - matmul(it.at.information, it.step))
 
 
 def end_at(
@@ -118,12 +125,11 @@ def end_at(
     shares = jnp.where(searched, _share_of_reach(problem, it.point), 0)
     stranded = (is_flat | ~finished) & (shares.max() > FAR_OUT)
     status = first_of(
-        (_escaped(problem, it) | ~it.free.all() | stranded, Status.BOUNDARY),
+        (_escaped(problem, it, by=0) | ~it.free.all() | stranded, Status.BOUNDARY),
         (~finished, Status.NOT_CONVERGED),
         (is_flat, Status.NOT_IDENTIFIED),
     )
-    outward = jnp.where(it.free, 0, jnp.sign(it.point))
-    slope = matmul(outward, it.at.score - matmul(it.at.information, it.step))
+    slope = _slope_outward(it)
     at_end = stranded & (shares == shares.max())
     edge = Sighting(
         jnp.where(at_end, jnp.sign(it.point) * reaches, it.point),

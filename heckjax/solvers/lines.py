@@ -18,8 +18,8 @@ SAME = 0.25
 # The profile along one axis changes little once another coordinate is this far out, and is slow
 # to follow beyond.
 _FURTHEST_FOOT = 4.0
-import os
-_FAN = int(os.environ.get('FAN',12))
+_FAN = 12
+"""Lines in a half turn."""
 
 
 class Lines(NamedTuple):

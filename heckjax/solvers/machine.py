@@ -124,7 +124,9 @@ class Solver:
             origin=Origin(*nothing, jnp.zeros_like(point), self.problem.status),
             has_twostep=jnp.array(True),
             walk=walk.idle(jnp.asarray(direction)),
-            lines=Lines.empty(24 + len(lines.rays(self.problem)), point) if self._has_lines else None,
+            lines=Lines.empty(24 + len(lines.rays(self.problem)), point)
+            if self._has_lines
+            else None,
             climbs=Climbs.empty(slots, point).with_local(point, jnp.array(first == Phase.CLIMB)),
             best=nothing,
             whitener=jnp.zeros((len(point), len(point)), point.dtype),
@@ -171,8 +173,9 @@ class Solver:
 
     @property
     def _margin(self) -> Array:
-        # A line may pass some way below a maximum that lies beside it.
-        return jnp.asarray(self.search.margin + 5 * self._has_lines, self.problem.start.dtype)
+        margin = jnp.asarray(self.search.margin, self.problem.start.dtype)
+        # A line may pass some way below a maximum beside it. But lines are too many to walk whole.
+        return jnp.minimum(margin, walk.NEAR) + 5 if self._has_lines else margin
 
     def _highest(self, found: Findings) -> Array:
         """A value that an interior maximum reaches. A peak on one line of many need not be one."""
@@ -191,9 +194,13 @@ class Solver:
         """Whether the maximisation has arrived, and how many passes it is allowed."""
         problem, found = self.problem, state.found
         at_node = walk.arrived(problem, found.walk, it, node)
-        by_phase: list[tuple[Array, Array | int]] = [
+        improved = state.task.newton.accepts(-it.at.value / problem.size)
+        by_phase: list[tuple[Array, Any]] = [
             (start.arrived(problem, it, self.start_within), start.MOST_PASSES),
-            (climb.arrived(problem, it), climb.MOST_PASSES * (100 if self.optimizer else 1)),
+            (
+                climb.arrived(problem, it, improved),
+                climb.MOST_PASSES * (100 if self.optimizer else 1),
+            ),
             (at_node, walk.most_passes(found.walk, self._highest(found))),
             (at_node, start.MOST_PASSES),
         ][: self._phases]

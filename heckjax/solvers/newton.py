@@ -14,6 +14,12 @@ class NewtonState(NamedTuple):
     """The last point accepted."""
     value: Array
     step: Array
+    radius: Array
+    """The longest step that it trusts. A failed step shrinks it, and a good one lets it grow."""
+
+    def accepts(self, value: Array) -> Array:
+        # The slack covers values summed in float32. NaN fails the test.
+        return value <= self.value + 1e-6 * jnp.abs(self.value)
 
 
 def newton() -> optax.GradientTransformationExtraArgs:
@@ -25,7 +31,8 @@ def newton() -> optax.GradientTransformationExtraArgs:
     """
 
     def init(params: Array) -> NewtonState:
-        return NewtonState(params, jnp.array(jnp.inf, params.dtype), jnp.zeros_like(params))
+        infinity = jnp.array(jnp.inf, params.dtype)
+        return NewtonState(params, infinity, jnp.zeros_like(params), infinity)
 
     def update(
         updates: Array,
@@ -38,14 +45,14 @@ def newton() -> optax.GradientTransformationExtraArgs:
         **_: Any,
     ) -> tuple[Array, NewtonState]:
         step = -factor(hessian).solve(updates) if newton_step is None else newton_step
-        reach = 1 + jnp.abs(params).max() / 2
+        reach = jnp.minimum(1 + jnp.abs(params).max() / 2, state.radius)
         step *= reach / jnp.maximum(jnp.abs(step).max(), reach)
-        # The slack covers values summed in float32. NaN fails the test.
-        accepted = value <= state.value + 1e-6 * jnp.abs(state.value)
+        accepted = state.accepts(value)
         state = NewtonState(
             jnp.where(accepted, params, state.anchor),
             jnp.where(accepted, value, state.value),
             jnp.where(accepted, step, 0.4 * state.step),
+            jnp.where(accepted, 2 * state.radius, 0.4 * jnp.abs(state.step).max()),
         )
         return state.anchor - params + state.step, state
 

@@ -126,6 +126,8 @@ def _peak_between(last: Node, node: Node, slopes: Array, trusted: Array) -> Sigh
 
 def gap_to_boundary(problem: Problem, slope: Array, curvature: Array) -> Array:
     """What a rising profile has yet to gain. It decays exponentially, at a rate just under one."""
+    if problem.geometry.searched.sum() > len(problem.geometry.dependence):
+        return jnp.zeros_like(slope)  # with a formula, no one rate holds
     gap = slope / jnp.clip(-curvature / slope, 0.7, 1)
     return jnp.where((slope > 0) & (slope < 1 + 0.05 * problem.size), gap, 0)
 
