@@ -6,6 +6,7 @@ from threading import Lock
 from typing import Any, TypeVar
 
 import jax
+from jax.experimental import xla_metadata
 
 from heckjax.runtime.cache import cached
 from heckjax.runtime.devices import device
@@ -16,7 +17,7 @@ Result = TypeVar("Result")
 # Where each core has work of its own, XLA on one thread runs its small kernels at two thirds of
 # the cost. A lone call may use every core, and is seldom repeated enough to repay more optimising.
 _CPU_OPTIONS: dict[bool, dict[str, Any]] = {
-    False: {"xla_cpu_multi_thread_eigen": False},
+    False: {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512},
     True: {"xla_backend_optimization_level": 1},
 }
 _COMPILING = Lock()
@@ -41,6 +42,18 @@ def program(
     with _COMPILING:
         entry = _entry(function, static, tree, shapes, device(), jax.config.jax_enable_x64, alone)
     return entry.compiled()
+
+
+def as_one_kernel(function: Callable[[], Result]) -> Result:
+    """Call `function` as a single piece of machine code on a CPU, as XLA runs a shorter loop.
+
+    Otherwise each of its operations is scheduled apart, which on short vectors costs more than the
+    arithmetic. It must hold no sort, scatter or library call, so never pass a user's code.
+    """
+    if jax.__version_info__[:2] != (0, 12):  # 0.11 fails to compile it, and later ones are untried
+        return function()
+    marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
+    return xla_metadata.xla_metadata_call(function, **marks)()
 
 
 def compute(function: Callable[..., Any], static: tuple[Any, ...], *arguments: Any) -> Any:

@@ -21,6 +21,7 @@ from jax import Array, lax
 
 from heckjax.numerics.trees import choose, row_of
 from heckjax.runtime.lanes import while_lanes
+from heckjax.runtime.programs import as_one_kernel
 from heckjax.solvers import climb, lines, start, walk
 from heckjax.solvers.ascent import NEWTON, Iterate, look, move
 from heckjax.solvers.climb import Climbs
@@ -108,7 +109,9 @@ class Solver:
     def run(self, lockstep: bool, first: Phase = Phase.START) -> Findings:
         state = self.init(first)
         if not lockstep:
-            return lax.while_loop(_is_unfinished, self.step, state).found
+            loop = partial(lax.while_loop, _is_unfinished, self.step, state)
+            is_tiny = self.problem.is_tiny and self.optimizer is None
+            return (as_one_kernel(loop) if is_tiny else loop()).found
         # Lanes cannot branch apart, so each takes its float32 steps first, and then the rest.
         if self.problem.needs_float64(self.problem.start) is not True:
             state = while_lanes(self._is_rough, partial(self.step, exact=False), state)
@@ -211,7 +214,7 @@ class Solver:
 
     def _moved(self, task: Task, it: Iterate) -> Task:
         # Only the sign of a node's slope matters, so the walk never needs to be exact.
-        close = (it.decrement < 1e-6 * self.problem.size) & (task.phase < Phase.WALK)
+        close = (it.decrement < 2e-7 * self.problem.size) & (task.phase < Phase.WALK)
         task = task._replace(passes=task.passes + 1, close=task.close | close)
 
         def by_newton() -> Task:

@@ -23,7 +23,7 @@ from heckjax.models.gaussian import Gaussian
 from heckjax.numerics.linalg import matmul
 from heckjax.numerics.smooth import three_orders
 from heckjax.solvers.problem import Derivatives, Problem
-from heckjax.solvers.rows import Rows, Sums
+from heckjax.solvers.rows import Products, Rows, Sums
 
 # The threshold is scaled by cosh(a), and float32 rounding with it.
 _FLOAT32_REACH = 4.0
@@ -81,6 +81,10 @@ class OlsenProblem(Problem):
     @property
     def _is_tau(self) -> np.ndarray:
         return self._marks(regression.place[-1] for regression in self.regressions)
+
+    @property
+    def is_tiny(self) -> bool:
+        return isinstance(self.rows, Products) and len(self.start) <= 24
 
     def needs_float64(self, point: Array) -> Array | bool:
         if self.rough_rows is None:

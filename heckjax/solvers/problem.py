@@ -108,6 +108,11 @@ class Problem(ABC):
         """A coordinate with more variance than this is not identified."""
         return 1e6
 
+    @property
+    def is_tiny(self) -> bool:
+        """Whether a pass is a few short products, made by none but heckjax's own code."""
+        return False
+
     def needs_float64(self, point: Array) -> Array | bool:
         """Whether only exact derivatives are to be had at this point."""
         return True

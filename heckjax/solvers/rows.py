@@ -7,6 +7,7 @@ keeps the bare columns and multiplies as it reads.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import register_dataclass
 
 from heckjax.numerics.linalg import cross_products, matmul
-from heckjax.numerics.trees import row_of, set_row
+from heckjax.numerics.trees import row_of
 from heckjax.runtime import Plan
 
 # Past this many stored products the outer-product layout falls out of a CPU's cache.
@@ -39,19 +41,37 @@ class Sums(NamedTuple):
 Terms = Callable[[Array], Sums]
 
 
+def _stacked(unselected: Sums, selected: Sums) -> Sums:
+    """The unselected rows use only leading columns, so their sums may be the shorter."""
+
+    def stack(short: Array, full: Array) -> Array:
+        spare = [(0, b - a, 0) for a, b in zip(short.shape, full.shape, strict=True)]
+        return jnp.stack([lax.pad(short, jnp.zeros((), short.dtype), spare), full])
+
+    return jax.tree.map(stack, unselected, selected)
+
+
 class Products(NamedTuple):
-    basis: Array
-    products: Array
+    bases: tuple[Array, Array]
+    """The columns that each regime uses, on every row."""
+    products: tuple[Array, Array]
+    """Of each pair of those."""
     d: Array
     weights: Array
     """A row for each regime, zero outside it."""
 
+    @property
+    def basis(self) -> Array:
+        return self.bases[1]
+
     @staticmethod
-    def of(basis: Array, d: Array, weights: Array) -> "Products":
+    def of(basis: Array, narrow: int, d: Array, weights: Array) -> "Products":
         i, j = np.tril_indices(len(basis))
         # The barriers stop XLA from recomputing these arrays inside each of their readers.
         basis = lax.optimization_barrier(basis)
-        return Products(basis, lax.optimization_barrier(basis[i] * basis[j]), d, weights)
+        products = lax.optimization_barrier(basis[i] * basis[j])
+        leading = lax.optimization_barrier((basis[:narrow], products[: narrow * (narrow + 1) // 2]))
+        return Products((leading[0], basis), (leading[1], products), d, weights)
 
     def transformed(self, matrices: Array) -> "Products":
         # Written out, this is one kernel. As two small products it would take twice as long.
@@ -59,48 +79,59 @@ class Products(NamedTuple):
             jnp.where(self.d[None], matrices[1, :, j, None], matrices[0, :, j, None]) * row[None]
             for j, row in enumerate(self.basis)
         )
-        return Products.of(reduce(jnp.add, parts), self.d, self.weights)
+        return Products.of(reduce(jnp.add, parts), len(self.bases[0]), self.d, self.weights)
 
     def sums(self, coefficients: Array, terms: Terms) -> Sums:
         unselected, selected = (
-            matmul(u, self.basis) for u in coefficients.astype(self.basis.dtype)
+            matmul(u[: len(basis)].astype(basis.dtype), basis)
+            for u, basis in zip(coefficients, self.bases, strict=True)
         )
         factors = terms(jnp.where(self.d, selected, unselected))
-        i, j = np.indices((len(self.basis),) * 2)
-        packed = np.maximum(i, j) * (np.maximum(i, j) + 1) // 2 + np.minimum(i, j)
 
-        def by_regime(matrix: Array, f: Array) -> Array:
-            return jnp.stack([matmul(matrix, w * f) for w in self.weights])
+        def of_regime(basis: Array, products: Array, w: Array) -> Sums:
+            i, j = np.indices((len(basis),) * 2)
+            packed = np.maximum(i, j) * (np.maximum(i, j) + 1) // 2 + np.minimum(i, j)
+            return Sums(
+                vectors=tuple(matmul(basis, w * f) for f in factors.vectors),
+                matrices=tuple(matmul(products, w * f)[packed] for f in factors.matrices),
+            )
 
-        return Sums(
-            tuple(matmul(self.weights, f) for f in factors.scalars),
-            tuple(by_regime(self.basis, f) for f in factors.vectors),
-            tuple(by_regime(self.products, f)[:, packed] for f in factors.matrices),
-        )
+        sums = _stacked(*map(of_regime, self.bases, self.products, self.weights))
+        return sums._replace(scalars=tuple(matmul(self.weights, f) for f in factors.scalars))
 
 
-class Blocks(NamedTuple):
+@register_dataclass
+@dataclass(frozen=True)
+class Blocks:
     """The unselected rows' blocks, then the selected rows', then spare ones that are never read."""
 
     basis: Array
     weights: Array
-    first_selected: Array
-    total: Array
+    ends: Array
+    """Where each regime's blocks end."""
+    narrow: int = field(metadata={"static": True})
+    """How many leading columns the unselected rows use."""
 
-    def _block(self, number: Array) -> tuple[Array, Array, Array]:
-        basis, weights = row_of((self.basis, self.weights), number)
-        return basis, weights, number >= self.first_selected
+    def _regimes(self) -> list[tuple[Array, Array, int]]:
+        """Each one's first block, end and columns."""
+        middle, end = self.ends
+        return [(jnp.zeros_like(end), middle, self.narrow), (middle, end, self.basis.shape[1])]
 
-    def _rewritten(self, block_for: Callable[["Blocks", Array], Array]) -> "Blocks":
-        def in_place(number: Array, basis: Array) -> Array:
-            return set_row(basis, number, block_for(self._replace(basis=basis), number))
+    def _rewritten(self, block_for: Callable[[Array, Array, int, int], Array]) -> "Blocks":
+        def in_place(regime: int, width: int, number: Array, basis: Array) -> Array:
+            block = block_for(basis, number, regime, width)
+            return lax.dynamic_update_slice_in_dim(basis, block[None], number, 0)
 
-        return self._replace(basis=lax.fori_loop(np.uint32(0), self.total, in_place, self.basis))
+        basis = self.basis
+        for regime, (first, end, width) in enumerate(self._regimes()):
+            basis = lax.fori_loop(first, end, partial(in_place, regime, width), basis)
+        return replace(self, basis=basis)
 
     @staticmethod
-    def of(parts: Sequence[Array], used: Array, d: Array, weights: Array, length: int) -> "Blocks":
+    def of(parts: Sequence[Array], used: Array, narrow: int, d: Array, weights: Array) -> "Blocks":
         """Rows of weight zero get no place, so padding and a bootstrap's absentees cost nothing."""
         n, m = len(d), used.shape[1]
+        length = min(BLOCK, -(-n // 128) * 16)
         count = -(-n // length) + 1
         members = jnp.stack([~d, d]) & (weights != 0)[None]
         ranks = jnp.cumsum(members, 1, jnp.uint32)
@@ -110,47 +141,46 @@ class Blocks(NamedTuple):
         source = jnp.full(count * length, n, jnp.uint32)
         source = source.at[slot].set(jnp.arange(n, dtype=jnp.uint32), mode="drop")
         source = source.reshape(count, length)
-
-        def gather(blocks: Blocks, number: Array) -> Array:
-            _, w, selected = blocks._block(number)
-            keep = jnp.where(selected, used[1], used[0])[:, None] & (w > 0)[None]
-            columns = [part.at[row_of(source, number)].get(mode="clip").T for part in parts]
-            return jnp.where(keep, jnp.concatenate(columns), 0)
-
         placed = weights.at[source].get(mode="fill", fill_value=0)
+
+        def gather(_: Array, number: Array, regime: int, width: int) -> Array:
+            keep = used[regime, :width, None] & (row_of(placed, number) > 0)[None]
+            columns = [part.at[row_of(source, number)].get(mode="clip").T for part in parts]
+            return jnp.where(keep, jnp.concatenate(columns)[:width], 0)
+
         empty = jnp.zeros((count, m, length), parts[0].dtype)
-        return Blocks(empty, placed, filled[0], filled[0] + filled[1])._rewritten(gather)
+        return Blocks(empty, placed, jnp.cumsum(filled), narrow)._rewritten(gather)
 
     def transformed(self, matrices: Array) -> "Blocks":
-        def product(blocks: Blocks, number: Array) -> Array:
-            basis, _, selected = blocks._block(number)
-            return matmul(jnp.where(selected, matrices[1], matrices[0]), basis)
+        def product(basis: Array, number: Array, regime: int, width: int) -> Array:
+            return matmul(matrices[regime, :width, :width], row_of(basis, number)[:width])
 
         return self._rewritten(product)
 
     def sums(self, coefficients: Array, terms: Terms) -> Sums:
         @jax.jit  # so as to be traced once
-        def of_block(basis: Array, w: Array, selected: Array) -> Sums:
-            u = jnp.where(selected, coefficients[1], coefficients[0])
+        def of_block(u: Array, basis: Array, w: Array) -> Sums:
             factors = terms(matmul(u.astype(basis.dtype), basis))
-            return Sums(
+            sums = Sums(
                 tuple(matmul(w, f) for f in factors.scalars),
                 tuple(matmul(basis, w * f) for f in factors.vectors),
                 tuple(cross_products(basis, basis * (w * f)[None]) for f in factors.matrices),
             )
+            return jax.tree.map(lambda total: total.astype(u.dtype), sums)
 
-        def add(number: Array, totals: Sums) -> Sums:
-            *_, selected = block = self._block(number)
+        def of_regime(u: Array, first: Array, end: Array, width: int) -> Sums:
+            def block(number: Array) -> tuple[Array, Array, Array]:
+                return u[:width], row_of(self.basis, number)[:width], row_of(self.weights, number)
 
-            def to_its_regime(total: Array, part: Array) -> Array:
-                own = lax.broadcasted_iota(jnp.int32, total.shape, 0) == selected.astype(jnp.int32)
-                return total + jnp.where(own, part[None].astype(total.dtype), 0)
+            def add(number: Array, totals: Sums) -> Sums:
+                return jax.tree.map(jnp.add, totals, of_block(*block(number)))
 
-            return jax.tree.map(to_its_regime, totals, of_block(*block))
+            zeros = jax.tree.map(jnp.zeros_like, of_block.eval_shape(*block(first)))
+            return lax.fori_loop(first, end, add, zeros)
 
-        shapes = of_block.eval_shape(*self._block(self.first_selected))
-        zeros = jax.tree.map(lambda s: jnp.zeros((2, *s.shape), coefficients.dtype), shapes)
-        return lax.fori_loop(np.uint32(0), self.total, add, zeros)
+        return _stacked(
+            *(of_regime(u, *r) for u, r in zip(coefficients, self._regimes(), strict=True))
+        )
 
 
 class Columns(NamedTuple):
@@ -198,15 +228,18 @@ def arrange(
 ) -> Rows:
     """Lay out the columns of `parts` for fast sums, zeroing those that a regime does not use."""
     n, m = len(d), used.shape[1]
+    narrow = plan.selection_width or m
     counted = jnp.ones(n, parts[0].dtype) if weights is None else weights
     is_small = plan.products and n * m * (m + 1) // 2 <= _MOST_PRODUCTS
     if not (plan.lockstep or is_small):
-        return Blocks.of(parts, used, d, counted, min(BLOCK, -(-n // 128) * 16))
+        return Blocks.of(parts, used, narrow, d, counted)
     keep = jnp.where(d[None], used[1, :, None], used[0, :, None]) & (counted > 0)[None]
     basis = jnp.where(keep, jnp.concatenate(parts, 1).T, 0)
     if plan.lockstep:
         return Columns(basis, d, weights)
-    return Products.of(basis, d, jnp.stack([jnp.where(d, 0, counted), jnp.where(d, counted, 0)]))
+    return Products.of(
+        basis, narrow, d, jnp.stack([jnp.where(d, 0, counted), jnp.where(d, counted, 0)])
+    )
 
 
 def in_float32(rows: Rows) -> Rows:
