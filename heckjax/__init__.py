@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from heckjax import datasets as datasets
     from heckjax import models as models
+    from heckjax.custom import maximize as maximize
+    from heckjax.custom import nuts as nuts
     from heckjax.errors import BoundaryWarning as BoundaryWarning
     from heckjax.errors import CollinearityWarning as CollinearityWarning
     from heckjax.errors import ConvergenceWarning as ConvergenceWarning
@@ -44,6 +46,7 @@ __version__ = "0.2.0"
 # JAX, pandas and formulaic take a second to import, so each name loads on first use.
 _PACKAGES = ("datasets", "models")
 _NAMES = {
+    "custom": ("maximize", "nuts"),
     "errors": (
         "BoundaryWarning",
         "CollinearityWarning",

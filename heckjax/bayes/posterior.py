@@ -1,7 +1,7 @@
 """The log-posterior, in unbounded coordinates of unit scale."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,12 +10,17 @@ import numpy as np
 from jax import Array
 
 from heckjax.bayes.priors import Priors, log_prior
+from heckjax.estimation.mode import Mode
 from heckjax.models import Family
 from heckjax.models.likelihood import Data
 from heckjax.numerics.linalg import matmul
 from heckjax.runtime import Plan
+from heckjax.solvers.function import FunctionProblem
 from heckjax.solvers.likelihoods import make_problem
-from heckjax.solvers.problem import Derivatives, Problem, differentiable
+from heckjax.solvers.problem import Derivatives, Problem, by_autodiff, differentiable
+
+_SPREAD = 0.5
+"""A standard deviation that suits the spacing and the span of a ridge's nodes."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,23 @@ class Posterior:
         return True
 
     def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
-        (value, score), push = jax.linearize(jax.value_and_grad(self.log_density), point)
-        return Derivatives(value, score, -jax.vmap(push)(jnp.eye(len(point), dtype=point.dtype))[1])
+        return by_autodiff(self.log_density, point)
+
+
+def around_mode(problem: FunctionProblem, mode: Mode) -> Posterior:
+    """The posterior whose log-density is the problem's function, whitened at its mode.
+
+    Where no maximum was found, any scale will do: NUTS is exact, and its diagnostics will tell.
+    """
+    is_usable = jnp.isfinite(mode.whitener).all() & (mode.value >= problem.function(problem.start))
+    centre = jnp.where(is_usable, mode.point, problem.start)
+    root = jnp.where(is_usable, mode.whitener, jnp.eye(len(centre), dtype=centre.dtype))
+
+    def theta(point: Array) -> Array:
+        return centre + matmul(point / _SPREAD, root)
+
+    scaled = replace(problem, size=jnp.full_like(problem.size, _SPREAD**-2))
+    return Posterior(scaled, lambda point: problem.function(theta(point)), theta, ())
 
 
 def _between(free: Array, low: np.ndarray, high: np.ndarray, softness: Array) -> tuple[Array, Any]:

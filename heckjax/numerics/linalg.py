@@ -11,6 +11,7 @@ from jax import Array, lax
 
 # A larger matrix is factored this many rows at a time, so that most of the work is products.
 _PANEL = 64
+_UNROLLED = 16
 
 
 class Factor(NamedTuple):
@@ -42,6 +43,13 @@ def _at_full_precision(product: Callable[..., Array], *operands: Array) -> Array
 
 def matmul(a: Array, b: Array) -> Array:
     return _at_full_precision(jnp.matmul, a, b)
+
+
+def index_of(design: Array, coefficients: Array) -> Array:
+    """`matmul` for a design of a few columns. As a sum, an accelerator fuses it with its readers."""
+    return lax.platform_dependent(
+        design, coefficients, cpu=jnp.matmul, default=lambda x, b: (x * b[None]).sum(1)
+    )
 
 
 def cross_products(a: Array, b: Array) -> Array:
@@ -82,7 +90,9 @@ def _by_rows(a: Array, floor: Array) -> Factor:
         multiple = row[:, None] / jnp.maximum(jnp.abs(row[k]), floor[k])
         return jnp.where(i > k, jnp.where(j == k, -multiple, work - multiple * row[None]), work)
 
-    work = lax.fori_loop(np.uint32(0), np.uint32(len(a) - 1), eliminate, a)
+    loop = partial(lax.fori_loop, np.uint32(0), np.uint32(len(a) - 1), eliminate)
+    # An accelerator pays for each round of a loop, and can fuse rounds that are written out.
+    work = lax.platform_dependent(a, cpu=loop, default=partial(loop, unroll=len(a) <= _UNROLLED))
     i, j = _grid(work)
     pivots = diagonal(work)
     root = jnp.sqrt(jnp.maximum(jnp.abs(pivots), floor))

@@ -22,7 +22,7 @@ _CPU_BYTES, _CPU_WIDEST = 8 << 20, 256
 # An accelerator's first try allows each data set this many copies of itself. Past the widest,
 # launching kernels is a small share of the time, and more lanes only delay the first results.
 _COPIES, _WIDEST = 5, 1 << 17
-_USABLE_SHARE = 0.8
+USABLE_SHARE = 0.8
 """Of the free memory. The allocator loses some between its blocks."""
 _TURNS: dict[Any, Lock] = defaultdict(Lock)
 
@@ -45,7 +45,7 @@ class Capacity(NamedTuple):
         each = 8 * rows * (columns + 2)
         if not self.lockstep:  # its loop stops at the last data set, so spare room costs nothing
             return min(_power_of_two_within(_CPU_BYTES / each), _CPU_WIDEST)
-        widest = min(_power_of_two_within(_USABLE_SHARE * self.memory / each / _COPIES), _WIDEST)
+        widest = min(_power_of_two_within(USABLE_SHARE * self.memory / each / _COPIES), _WIDEST)
         batches = self.slots * -(-left // (widest * self.slots))
         return _rounded_up(-(-left // batches))
 
@@ -85,7 +85,7 @@ class Batch(NamedTuple):
         if lockstep and self.width > 1 and (analysis := compiled.memory_analysis()):
             to_send = sum(x.nbytes for x in jax.tree.leaves(arguments) if isinstance(x, np.ndarray))
             needed = analysis.temp_size_in_bytes + analysis.output_size_in_bytes + to_send
-            if needed > (room := _USABLE_SHARE * devices.free_memory()):
+            if needed > (room := USABLE_SHARE * devices.free_memory()):
                 raise _TooWideError(room / needed)
         return compiled(*arguments)
 

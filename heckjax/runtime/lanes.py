@@ -88,5 +88,7 @@ def _narrowing(
     data = [
         array if axis is None else gather(array) for array, axis in zip(data, axes, strict=True)
     ]
+    # Without the barrier, XLA would gather each narrower batch from the widest.
+    data = lax.optimization_barrier(data)
     rest = _narrowing(unfinished, steps, axes, data, jax.tree.map(gather, state), widths[1:])
     return jax.tree.map(put_back, state, rest)

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from heckjax.checks import check_choice, check_count, check_number, check_vector
 from heckjax.errors import DataError
-from heckjax.numerics.linalg import matmul
+from heckjax.numerics.linalg import index_of
 from heckjax.simulation.laws import LAWS
 
 MOST_ROWS = 50_000_000
@@ -152,7 +152,7 @@ def _draw_heckman(
     columns = with_intercept(normals)
     X, Z = columns[:, : len(beta)], columns[:, : len(gamma)]
     u, v = LAWS[errors].draw(for_errors, n, shape)
-    D = matmul(Z, gamma) + u > 0
-    y = matmul(X, beta) + sigma * (rho * u + jnp.sqrt((1 - rho) * (1 + rho)) * v)
+    D = index_of(Z, gamma) + u > 0
+    y = index_of(X, beta) + sigma * (rho * u + jnp.sqrt((1 - rho) * (1 + rho)) * v)
     truth = {"outcome": beta, "selection": gamma, "sigma": sigma, "rho": rho, "lambda": rho * sigma}
     return Draw(X, Z, D, jnp.where(D, y, jnp.nan), truth)

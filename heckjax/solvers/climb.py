@@ -119,7 +119,7 @@ def end_at(
     searched, reaches = _bounds(problem)
     variances = (it.curvature.whitener**2).sum(0)
     is_flat = (it.curvature.pivots <= 0).any()
-    is_flat |= ((variances > problem.widest_variance) & searched).any()
+    is_flat |= ((variances > 1e6) & searched).any()
     is_flat |= may_stall & ((jnp.abs(it.point) < 0.01) & searched).any()
     # Far out, the likelihood levels off or narrows to a ridge, and the climb may never escape.
     shares = jnp.where(searched, _share_of_reach(problem, it.point), 0)

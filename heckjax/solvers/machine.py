@@ -30,7 +30,7 @@ from heckjax.solvers.problem import Problem, either
 from heckjax.solvers.profile import Node, node_at
 from heckjax.solvers.start import Origin
 from heckjax.solvers.status import Status
-from heckjax.solvers.walk import Sighting, Walk
+from heckjax.solvers.walk import Bar, Sighting, Walk
 
 
 class Phase(IntEnum):
@@ -174,15 +174,13 @@ class Solver:
             else 1
         )
 
-    @property
-    def _margin(self) -> Array:
+    def _bar(self, found: Findings) -> Bar:
         margin = jnp.asarray(self.search.margin, self.problem.start.dtype)
-        # A line may pass some way below a maximum beside it. But lines are too many to walk whole.
-        return jnp.minimum(margin, walk.NEAR) + 5 if self._has_lines else margin
-
-    def _highest(self, found: Findings) -> Array:
-        """A value that an interior maximum reaches. A peak on one line of many need not be one."""
-        return found.best.value if self._has_lines else found.climbs.floors.max()
+        if not self._has_lines:
+            return Bar(found.climbs.floors.max(), margin)
+        # A peak on one line of many need not be a maximum, and a line may pass some way below a
+        # maximum beside it. But the lines are too many to walk to their ends.
+        return Bar(found.best.value, jnp.minimum(margin, walk.NEAR) + 5)
 
     # Within a maximisation.
 
@@ -196,7 +194,7 @@ class Solver:
     def _progress(self, state: State, it: Iterate, node: Node) -> tuple[Array, Array]:
         """Whether the maximisation has arrived, and how many passes it is allowed."""
         problem, found = self.problem, state.found
-        at_node = walk.arrived(problem, found.walk, it, node)
+        at_node = walk.arrived(problem, found.walk, it, node, self._bar(found))
         improved = state.task.newton.accepts(-it.at.value / problem.size)
         by_phase: list[tuple[Array, Any]] = [
             (start.arrived(problem, it, self.start_within), start.MOST_PASSES),
@@ -204,7 +202,7 @@ class Solver:
                 climb.arrived(problem, it, improved),
                 climb.MOST_PASSES * (100 if self.optimizer else 1),
             ),
-            (at_node, walk.most_passes(found.walk, self._highest(found))),
+            (at_node, walk.most_passes(found.walk, self._bar(found))),
             (at_node, start.MOST_PASSES),
         ][: self._phases]
         arrived, most_passes = by_phase[0]
@@ -251,7 +249,7 @@ class Solver:
 
     def _end_node(self, found: Findings, it: Iterate, node: Node, arrived: Array) -> Findings:
         onward, peak, edge = walk.advance(
-            self.problem, found.walk, it, node, arrived, self._highest(found), self._margin
+            self.problem, found.walk, it, node, arrived, self._bar(found)
         )
         found = found._replace(walk=onward, edge=_higher(edge, found.edge))
         if self._has_lines:
@@ -272,7 +270,7 @@ class Solver:
         found = found._replace(climbs=climbs, best=best, whitener=whitener, edge=edge)
         if found.lines is None:
             return found
-        promising = self.search.walk & (end.value > best.value - self._margin)
+        promising = self.search.walk & (end.value > best.value - self._bar(found).margin)
         return found._replace(lines=lines.through(self.problem, found.lines, end.point, promising))
 
     def _next(self, found: Findings) -> State:
@@ -292,7 +290,7 @@ class Solver:
             ahead = jnp.int32(Phase.CLIMB), *climb.next_start(problem, found.climbs)
             goal = choose(climbing, ahead, goal)
         if self._walks:
-            point = walk.next_point(problem, found.walk, self._highest(found), self._margin)
+            point = walk.next_point(problem, found.walk, self._bar(found))
             goal = choose(walking, (jnp.int32(Phase.WALK), point, held), goal)
         return State(self._task(*goal), found)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -104,11 +105,6 @@ class Problem(ABC):
         return (1e-12 if self.start.dtype == jnp.float64 else 1e-9) * self.size
 
     @property
-    def widest_variance(self) -> float:
-        """A coordinate with more variance than this is not identified."""
-        return 1e6
-
-    @property
     def is_tiny(self) -> bool:
         """Whether a pass is a few short products, made by none but heckjax's own code."""
         return False
@@ -123,6 +119,11 @@ class Problem(ABC):
         In general none is known, so a valley this deep is taken to hide nothing higher beyond it.
         """
         return at.value + 20 + 0.05 * self.size
+
+
+def by_autodiff(function: Callable[[Array], Array], point: Array) -> Derivatives:
+    (value, score), push = jax.linearize(jax.value_and_grad(function), point)
+    return Derivatives(value, score, -jax.vmap(push)(jnp.eye(len(point), dtype=point.dtype))[1])
 
 
 def either(one: Array | bool, other: Array | bool) -> Array | bool:

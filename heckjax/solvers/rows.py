@@ -208,16 +208,26 @@ class Columns(NamedTuple):
         # Masked before it is multiplied, the basis is never written out for each regime.
         split = jnp.where(in_regime[:, None], basis[None], 0)
 
-        def gram(f: Array) -> Array:
-            if len(basis) > _MOST_FUSED_COLUMNS:
-                return matmul(split * f[None, None], basis.T)
-            return (split[:, :, None] * basis[None, None] * f[None, None, None]).sum(3)
+        scalars = tuple(jnp.where(in_regime, f[None], 0).sum(1) for f in factors.scalars)
+        (first, *others), (matrix,) = factors.vectors, factors.matrices
+        if 3 <= len(basis) <= _MOST_FUSED_COLUMNS:
+            vector, gram = _in_one_reading(split, basis, first, matrix)
+        else:
+            vector, gram = matmul(split, first), matmul(split, (basis * matrix[None]).T)
+        return Sums(scalars, (vector, *((split * f[None, None]).sum(2) for f in others)), (gram,))
 
-        return Sums(
-            tuple(jnp.where(in_regime, f[None], 0).sum(1) for f in factors.scalars),
-            tuple((split * f[None, None]).sum(2) for f in factors.vectors),
-            tuple(map(gram, factors.matrices)),
-        )
+
+def _in_one_reading(split: Array, basis: Array, f: Array, g: Array) -> tuple[Array, Array]:
+    """The sums of f b and of g b b', as one kernel.
+
+    The second is symmetric, so the first can borrow one place from each of its rows. Every product
+    is taken at the full shape, since XLA would write a smaller one to memory.
+    """
+    borrowed = np.roll(np.eye(len(basis), dtype=bool), 1, 1)[None]
+    column = jnp.where(borrowed[..., None], 1, basis[None, None])
+    factor = jnp.where(borrowed[..., None], f[None, None, None], g[None, None, None])
+    both = (split[:, :, None] * column * factor).sum(3)
+    return jnp.where(borrowed, both, 0).sum(2), jnp.where(borrowed, both.mT, both)
 
 
 Rows = Products | Blocks | Columns
@@ -237,9 +247,8 @@ def arrange(
     basis = jnp.where(keep, jnp.concatenate(parts, 1).T, 0)
     if plan.lockstep:
         return Columns(basis, d, weights)
-    return Products.of(
-        basis, narrow, d, jnp.stack([jnp.where(d, 0, counted), jnp.where(d, counted, 0)])
-    )
+    by_regime = jnp.stack([jnp.where(d, 0, counted), jnp.where(d, counted, 0)])
+    return Products.of(basis, narrow, d, by_regime)
 
 
 def in_float32(rows: Rows) -> Rows:

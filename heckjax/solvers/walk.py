@@ -42,6 +42,13 @@ class Sighting(NamedTuple):
     value: Array
 
 
+class Bar(NamedTuple):
+    """What a maximum must reach to be of interest: within `margin` of the `best` so far."""
+
+    best: Array
+    margin: Array
+
+
 def idle(direction: Array) -> Walk:
     """A walk that has yet to find its foot."""
     zero = jnp.zeros((), direction.dtype)
@@ -69,29 +76,36 @@ def _end(problem: Problem, walk: Walk) -> Array:
     return (problem.geometry.reaches / jnp.abs(walk.direction)).min()
 
 
-def _is_beaten(walk: Walk, best: Array) -> Array:
-    return walk.ceiling < best - NEAR
+def _is_beaten(walk: Walk, bar: Bar) -> Array:
+    return walk.ceiling < bar.best - NEAR
 
 
-def most_passes(walk: Walk, best: Array) -> Array:
-    return jnp.where(_is_beaten(walk, best), 12, 30)
+def _plunges(node: Node, ahead: Array | float, bar: Bar) -> Array:
+    """Whether the profile is falling, and some way `ahead` will be far below what matters."""
+    return (node.slope < 0) & (node.value + ahead * node.slope < bar.best - bar.margin - NEAR)
 
 
-def next_point(problem: Problem, walk: Walk, best: Array, margin: Array) -> Array:
-    """Where the next node is predicted to be. `best` is the highest maximum so far."""
+def most_passes(walk: Walk, bar: Bar) -> Array:
+    return jnp.where(_is_beaten(walk, bar), 12, 30)
+
+
+def next_point(problem: Problem, walk: Walk, bar: Bar) -> Array:
+    """Where the next node is predicted to be."""
     last = walk.last
     # Shallow maxima hide on the long climb to a boundary. On the way down they cannot be best.
-    careful = ~_is_beaten(walk, best) & ((last.slope > 0) | (best - margin == -jnp.inf))
+    careful = ~_is_beaten(walk, bar) & ((last.slope > 0) | (bar.best - bar.margin == -jnp.inf))
     usual = jnp.where(careful & (last.a > 0.75), 0.25, 0.5 + 0.1 * last.a)
+    usual = jnp.where(_plunges(last, usual, bar), jnp.maximum(usual, 1), usual)
     return predict(
         last, walk.direction, jnp.minimum(last.a + walk.stride * usual, _end(problem, walk))
     )
 
 
-def arrived(problem: Problem, walk: Walk, it: Iterate, node: Node) -> Array:
+def arrived(problem: Problem, walk: Walk, it: Iterate, node: Node, bar: Bar) -> Array:
     """The slope's error is of the order of the decrement, and only its sign is at stake."""
     scale = jnp.minimum(jnp.abs(node.slope) + 0.1 * jnp.abs(node.curvature), problem.size / 2)
-    return it.decrement < jnp.where(node.a > _end(problem, walk) - 1e-3, 1e-4, 0.2) * scale + 1e-9
+    share = jnp.where(_plunges(node, 0, bar), 0.7, 0.2)
+    return it.decrement < jnp.where(node.a > _end(problem, walk) - 1e-3, 1e-4, share) * scale + 1e-9
 
 
 def _is_on_a_plateau(problem: Problem, walk: Walk, node: Node) -> Array:
@@ -109,9 +123,11 @@ def _slopes_between(last: Node, node: Node) -> Array:
 
 
 def _may_hide_a_maximum(last: Node, node: Node, slopes: Array) -> Array:
-    """Whether the slope sags toward zero between two nodes, or turns more than once."""
+    """Whether the slope sags toward zero or turns twice, or the values belie a steady fall."""
     rising, least = slopes > 0, jnp.minimum(jnp.abs(last.slope), jnp.abs(node.slope))
     sags = (slopes * jnp.sign(last.slope)).min() < 0.6 * least
+    fall = -(node.a - last.a) * slopes.mean()
+    sags |= (fall > 1) & (last.value - node.value < fall / 2)
     return jnp.where(rising[0] == rising[-1], sags, (rising[1:] != rising[:-1]).sum() > 1)
 
 
@@ -147,17 +163,16 @@ def advance(
     it: Iterate,
     node: Node,
     settled: Array,
-    best: Array,
-    margin: Array,
+    bar: Bar,
 ) -> tuple[Walk, Sighting, Sighting]:
     """Take in a node. Returns the walk, and any peak or edge that the node showed.
 
-    A way ends when nothing further along it can come within `margin` of the `best` maximum.
+    A way ends when nothing further along it can come up to the `bar`.
     """
     level = settled & _is_on_a_plateau(problem, walk, node)
     last, node = walk.last, node._replace(slope=jnp.where(level, 1e-30, node.slope))
     slopes = _slopes_between(last, node)
-    doubtful = jnp.where(settled, _may_hide_a_maximum(last, node, slopes), ~_is_beaten(walk, best))
+    doubtful = jnp.where(settled, _may_hide_a_maximum(last, node, slopes), ~_is_beaten(walk, bar))
     retry = doubtful & ~level & (walk.stride > _SHORTEST_STRIDE)
     peak = _peak_between(last, node, slopes, ~retry & settled)
     # Where the path cannot be followed further, the last node that settled stands for its end.
@@ -166,8 +181,8 @@ def advance(
 
     ceiling = problem.ceiling(it.point, it.step, it.at, walk.direction) + it.decrement
     # Past a = 6, rho is within 1e-5 of its bound, so a low maximum there is of no use.
-    depth = jnp.where(node.a > 6, jnp.minimum(margin, NEAR), margin)
-    over = ended | (~retry & (ceiling < jnp.maximum(best, peak.value) - depth))
+    depth = jnp.where(node.a > 6, jnp.minimum(bar.margin, NEAR), bar.margin)
+    over = ended | (~retry & (ceiling < jnp.maximum(bar.best, peak.value) - depth))
 
     shorter = walk._replace(stride=walk.stride / 2)
     onward = walk._replace(last=node, stride=jnp.minimum(2 * walk.stride, 1), ceiling=ceiling)

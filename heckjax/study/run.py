@@ -111,7 +111,7 @@ def _tasks(
     gaps = {name: store.missing(config.cells[position].id, name, total) for name in config.methods}
     if not (left := max(sum(map(len, ranges)) for ranges in gaps.values())):
         return
-    size = min(config.given["chunk"] or _chunk_size(config, job, capacity, left), left)
+    size = min(config.given["chunk"] or chunk_size(config, job, capacity, left), left)
     ends = {end for ranges in gaps.values() for gap in ranges for end in (gap.start, gap.stop)}
     for start, stop in pairwise(sorted(ends)):
         lacking = tuple(name for name in gaps if any(start in gap for gap in gaps[name]))
@@ -119,7 +119,7 @@ def _tasks(
             yield Task(position, range(first, min(first + size, stop)), lacking, size)
 
 
-def _chunk_size(config: Config, job: Job, capacity: Capacity, left: int) -> int:
+def chunk_size(config: Config, job: Job, capacity: Capacity, left: int) -> int:
     """About a second's work, or less if some core or accelerator would otherwise have none."""
     cost = max(getattr(method.estimator, "cost", 1) for method in config.methods.values())
     if capacity.lockstep:
