@@ -69,7 +69,7 @@ def count_rounds(job, estimator, case):
 
 
 def compile_widest(job, estimator, width):
-    """The two programs, at the width that a study would settle on, and the memory that they need."""
+    """The two programs at the width that a study settles on, and the memory that they need."""
     programs = []
 
     class OnH100(Batch):

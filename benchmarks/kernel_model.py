@@ -41,7 +41,7 @@ def h100():
 
 @contextmanager
 def numbered_loops(trips=None):
-    """Name each `while_loop` by the order in which it is traced, and count its rounds in `trips`."""
+    """Number the `while_loop`s as they are traced, and count their rounds in `trips`."""
     plain, numbers = jax.lax.while_loop, count()
 
     def numbered(condition, body, state):

@@ -101,6 +101,15 @@ def _study(arguments: argparse.Namespace) -> None:
     print(study.table(arguments.over))
 
 
+def _benchmark(arguments: argparse.Namespace) -> None:
+    from heckjax.study.benchmark import benchmark
+
+    found = benchmark(**_options(arguments))
+    print(found)
+    if not found.agrees:
+        raise ValueError("This device's results differ from the CPU's. Please report the above.")
+
+
 def _examples(arguments: argparse.Namespace) -> None:
     print(*hj.write_examples(arguments.folder), sep="\n")
 
@@ -184,6 +193,11 @@ def _study_options(add: Add) -> None:
     add("--quiet", action="store_true", help="show no progress bar")
 
 
+def _benchmark_options(add: Add) -> None:
+    add("--replications", type=int, metavar="N", help="(a million; on a CPU, 20,000)")
+    add("--dtype", choices=["float64", "float32"], help="(float64; on a TPU, float32)")
+
+
 def _examples_options(add: Add) -> None:
     add("folder", nargs="?", default="examples", metavar="DIR", help="(examples)")
 
@@ -193,6 +207,7 @@ _COMMANDS = {
     "sample": (_sample, _sample_options, "draw from a selection model's posterior"),
     "match": (_match, _match_options, "estimate a treatment effect by matching"),
     "study": (_study, _study_options, "run or resume a Monte Carlo study"),
+    "benchmark": (_benchmark, _benchmark_options, "time a study on this machine's devices"),
     "examples": (_examples, _examples_options, "write out the example configs and data"),
 }
 

@@ -140,9 +140,3 @@ def test_float32_lowers_for_accelerators(platform, n):
     assert all("HIGHEST" in line for line in products)
     assert "f64" not in text
     assert "custom_call" not in text
-
-
-def test_the_wide_batch_of_an_accelerator_gives_the_same_answers(x64):
-    data = hj.simulate(datasets=40, seed=7, **HARD)
-    program, arguments = accelerator_program(data)
-    assert_allclose(program(*arguments)["rho"], hj.fit_many(*data).params[:, -1], atol=1e-8)

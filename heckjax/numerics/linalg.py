@@ -46,7 +46,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def index_of(design: Array, coefficients: Array) -> Array:
-    """`matmul` for a design of a few columns. As a sum, an accelerator fuses it with its readers."""
+    """`matmul` for a narrow design. As a sum, an accelerator can fuse it with its readers."""
     return lax.platform_dependent(
         design, coefficients, cpu=jnp.matmul, default=lambda x, b: (x * b[None]).sum(1)
     )

@@ -89,8 +89,12 @@ def assemble(
 def _boundary(layout: Layout, found: MLFit) -> dict[str, float]:
     """The parameters that are at an end there, and the log-likelihood."""
     edge = layout.split(np.asarray(found.boundary_theta))
-    at_end = [p for p in layout.family.parameters if p.reach and not np.isfinite(edge[p.name][0])]
-    ends = {p.name: float(p.natural(edge[p.name][0])) for p in at_end}
+    ends = {}
+    for parameter in filter(lambda p: p.reach, layout.family.parameters):
+        slopes = (":".join(label) for label in layout.labels[parameter.name][1:])
+        for name, value in zip((parameter.name, *slopes), edge[parameter.name], strict=True):
+            if np.isinf(value):
+                ends[name] = float(parameter.natural(value))
     return ends | {"loglik": float(found.boundary_loglik) * layout.sample.survey.scale}
 
 

@@ -39,7 +39,7 @@ def while_lanes(
     @loop.def_vmap
     def _(width: int, batched: Any, data: list[Array], state: State) -> tuple[State, Any]:
         def in_every_lane(leaf: Array, is_batched: bool) -> Array:
-            return leaf if is_batched else jnp.broadcast_to(leaf, (width, *leaf.shape))
+            return leaf if is_batched else jnp.broadcast_to(leaf, (width, *jnp.shape(leaf)))
 
         axes = [0 if is_batched else None for is_batched in batched[0]]
         state = jax.tree.map(in_every_lane, state, batched[1])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from numpy.typing import NDArray
 from scipy import special
 
@@ -22,7 +22,8 @@ class Law(NamedTuple):
 
 
 def _normal(key: Array, n: int, values: Values) -> Array:
-    return jax.random.normal(key, (2, n))
+    # Without the barrier, XLA draws each row again in each kernel that reads it.
+    return lax.optimization_barrier(jax.random.normal(key, (2, n)))
 
 
 def _t(key: Array, n: int, values: Values) -> Array:

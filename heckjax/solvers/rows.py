@@ -209,12 +209,13 @@ class Columns(NamedTuple):
         split = jnp.where(in_regime[:, None], basis[None], 0)
 
         scalars = tuple(jnp.where(in_regime, f[None], 0).sum(1) for f in factors.scalars)
-        (first, *others), (matrix,) = factors.vectors, factors.matrices
+        vectors = [(split * f[None, None]).sum(2) for f in factors.vectors]
+        (weight,) = factors.matrices
         if 3 <= len(basis) <= _MOST_FUSED_COLUMNS:
-            vector, gram = _in_one_reading(split, basis, first, matrix)
+            vectors[0], gram = _in_one_reading(split, basis, factors.vectors[0], weight)
         else:
-            vector, gram = matmul(split, first), matmul(split, (basis * matrix[None]).T)
-        return Sums(scalars, (vector, *((split * f[None, None]).sum(2) for f in others)), (gram,))
+            gram = matmul(split * weight[None, None], basis.T)
+        return Sums(scalars, tuple(vectors), (gram,))
 
 
 def _in_one_reading(split: Array, basis: Array, f: Array, g: Array) -> tuple[Array, Array]:
