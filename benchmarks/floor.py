@@ -18,9 +18,9 @@ from fits import WORKLOADS, draw
 
 import heckjax as hj
 from heckjax import runtime
-from heckjax.estimation import rows
 from heckjax.numerics import normal
 from heckjax.runtime import programs
+from heckjax.solvers import machine, rows
 
 
 def multiply_adds_a_second(dtype):
@@ -54,6 +54,7 @@ def passes(data, search):
 
     programs._entry.cache_clear()
     with (
+        patch.object(machine, "as_one_kernel", lambda loop: loop()),  # it admits no callback
         patch.object(rows.Products, "sums", counting(rows.Products.sums)),
         patch.object(rows.Blocks, "sums", counting(rows.Blocks.sums)),
     ):

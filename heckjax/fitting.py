@@ -24,7 +24,7 @@ from heckjax.results.problems import raise_if_unidentified, without_collinear
 from heckjax.results.rowwise import indices_of, log_density, rowwise
 from heckjax.results.semiparametric import fit_semiparametric
 from heckjax.simulation.batching import is_large, plan_for_one
-from heckjax.solvers.machine import Search
+from heckjax.solvers.phases import Search
 from heckjax.solvers.status import Status
 from heckjax.solvers.walk import NEAR
 

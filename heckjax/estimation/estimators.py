@@ -24,8 +24,9 @@ from heckjax.models.gaussian import Gaussian, is_gaussian
 from heckjax.models.likelihood import Data, blocks
 from heckjax.runtime import Plan
 from heckjax.solvers.likelihoods import make_problem
-from heckjax.solvers.machine import Search, fit_independent
+from heckjax.solvers.machine import fit_independent
 from heckjax.solvers.olsen_basis import olsen_problem
+from heckjax.solvers.phases import Search
 from heckjax.solvers.status import Status, has_estimate
 
 METHODS = ("ml", "twostep", "ols", "probit")

@@ -10,8 +10,9 @@ import optax
 from jax import Array
 
 from heckjax.estimation.twostep import twostep_start
-from heckjax.solvers.machine import Findings, Search, Solver
+from heckjax.solvers.machine import Solver
 from heckjax.solvers.olsen import OlsenProblem
+from heckjax.solvers.phases import Findings, Phases, Search
 from heckjax.solvers.problem import Problem
 from heckjax.solvers.status import Status, first_of
 
@@ -43,10 +44,10 @@ def solver_for(
     start_within: float,
     optimizer: optax.GradientTransformation | None,
 ) -> Solver:
-    solver = Solver(problem, search, start_within, optimizer)
+    phases = Phases(problem, search, start_within)
     if isinstance(problem, OlsenProblem):
-        return replace(solver, local_start=partial(twostep_start, problem))
-    return solver
+        phases = replace(phases, local_start=partial(twostep_start, problem))
+    return Solver(phases, optimizer)
 
 
 def ml_fit(problem: Problem, found: Findings) -> MLFit:

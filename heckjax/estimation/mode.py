@@ -8,7 +8,8 @@ from jax import Array
 
 from heckjax.numerics.linalg import diagonal
 from heckjax.solvers.ascent import look
-from heckjax.solvers.machine import Phase, Search, Solver
+from heckjax.solvers.machine import Solver
+from heckjax.solvers.phases import Phase, Phases, Search
 from heckjax.solvers.problem import Problem
 from heckjax.solvers.status import Status, first_of
 
@@ -23,7 +24,7 @@ class Mode(NamedTuple):
 
 
 def find_mode(problem: Problem, optimizer: optax.GradientTransformation | None = None) -> Mode:
-    solver = Solver(problem, Search(walk=False, local=True), optimizer=optimizer)
+    solver = Solver(Phases(problem, Search(walk=False, local=True)), optimizer)
     # The caller may be under `vmap`, and this layout serves either way.
     found = solver.run(lockstep=True, first=Phase.CLIMB)
     it = look(problem, found.climbs.points[0], problem.live, exact=True)

@@ -15,8 +15,9 @@ from heckjax.models import Family
 from heckjax.models.likelihood import Data, blocks
 from heckjax.runtime import Plan
 from heckjax.solvers.likelihoods import make_problem
-from heckjax.solvers.machine import Search, fit_independent
+from heckjax.solvers.machine import fit_independent
 from heckjax.solvers.olsen import OlsenProblem
+from heckjax.solvers.phases import Search
 from heckjax.solvers.profile import profile
 
 

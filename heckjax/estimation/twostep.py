@@ -12,8 +12,8 @@ from heckjax.models.gaussian import Gaussian, suffix
 from heckjax.numerics import normal
 from heckjax.numerics.linalg import einsum, factor, matmul
 from heckjax.solvers.ascent import Iterate
-from heckjax.solvers.machine import Findings
 from heckjax.solvers.olsen import OlsenProblem, Regression
+from heckjax.solvers.phases import Findings
 from heckjax.solvers.rows import Sums
 from heckjax.solvers.status import Status, first_of
 
