@@ -18,7 +18,7 @@ from heckjax.runtime.programs import program
 from heckjax.runtime.threads import in_parallel
 
 # A CPU's batch stays in cache, and is long enough to hide the cost of a call.
-_CPU_BYTES, _CPU_WIDEST = 8 << 20, 256
+_CPU_BYTES, _CPU_WIDEST = 16 << 20, 256
 # An accelerator's first try allows each data set this many copies of itself. Past the widest,
 # launching kernels is a small share of the time, and more lanes only delay the first results.
 _COPIES, _WIDEST = 5, 1 << 17
@@ -130,7 +130,8 @@ def in_batches(
 ) -> Any:
     """`work` for `total` data sets of `shape`, rows by columns, on every core or accelerator."""
     with precision(dtype):
-        width = Capacity.here().width(*shape, total)
-    batcher = Batcher(width)
-    parts = (range(first, min(first + width, total)) for first in range(0, total, width))
+        capacity = Capacity.here()
+    batcher = Batcher(capacity.width(*shape, total))
+    each = min(batcher.width, -(-total // capacity.slots))
+    parts = (range(first, min(first + each, total)) for first in range(0, total, each))
     return joined(in_parallel(lambda items: batcher.map(work, items), parts, dtype))

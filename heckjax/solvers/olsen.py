@@ -159,7 +159,7 @@ class OlsenProblem(Problem):
         return matmul(raw, self.unwhitener)
 
     def ceiling(self, point: Array, step: Array, at: Derivatives, direction: Array) -> Array:
-        """A bound by duality, in the notation of its derivation in docs/methods.md."""
+        """A bound by duality, derived in docs/methods.md, whose F, q and G are spelt out here."""
         walked = jnp.abs(direction)
         tied = _apply(self.maps[2, :, 0], walked)  # marks the regimes whose rho this is
         own = sum(walked[r.axis] * self._marks(r.place) for r in self.regressions)

@@ -25,7 +25,7 @@ from heckjax.study.study import Study
 from heckjax.study.work import Job, Tables, Task, Work, make_job
 
 # A chunk is about a second's work: this many batches of ML on a core, or fits on an accelerator.
-_BATCHES_IN_A_CHUNK, _LOCKSTEP_FITS_IN_A_CHUNK = 32, 1 << 22
+_BATCHES_IN_A_CHUNK, _LOCKSTEP_FITS_IN_A_CHUNK = 64, 1 << 22
 
 
 def run_study(
