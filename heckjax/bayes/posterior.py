@@ -80,8 +80,10 @@ def _between(free: Array, low: np.ndarray, high: np.ndarray, softness: Array) ->
 def make_posterior(
     family: Family, priors: Priors, numbers: list[Array], data: Data, plan: Plan
 ) -> Posterior:
+    # A gradient is so little work that a second loop over the rows would cost more than it saves.
+    plan = plan._replace(products=False, selection_width=None)
     # In lockstep, a choice of precision at each gradient would compute both.
-    plan = plan._replace(products=False, mixed=plan.mixed and not plan.lockstep)
+    plan = plan._replace(mixed=plan.mixed and not plan.lockstep)
     problem = make_problem(family, data, plan)
     loglik, prior = differentiable(problem, exact=False), log_prior(family, priors, numbers, data)
     centre, push = jax.linearize(problem.theta, problem.start)

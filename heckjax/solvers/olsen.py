@@ -93,16 +93,18 @@ class OlsenProblem(Problem):
 
     def derivatives(self, point: Array, exact: Array | bool = True) -> Derivatives:
         arguments = _apply(self.maps, point)
-        sums = self._row_sums(self._coefficients(arguments), exact)
+        u, to_u = jax.linearize(self._coefficients, arguments)
+        sums = self._row_sums(u, exact)
 
-        def score_in_arguments(arguments: Array) -> Array:
-            # The chain rule, with the rows' score in u moving as their information says.
-            u, pull = jax.vjp(self._coefficients, arguments)
-            shift = u - lax.stop_gradient(u)
-            return pull(sums.score - (sums.information * shift[:, None]).sum(2))[0]
+        def chain_rule(arguments: Array, score_in_u: Array) -> Array:
+            return jax.vjp(self._coefficients, arguments)[1](score_in_u)[0]
 
-        score, push = jax.linearize(score_in_arguments, arguments)
-        hessian = jax.vmap(push, -1, -1)(self.maps)
+        score, push = jax.linearize(chain_rule, arguments, sums.score)
+
+        def change_in_score(move: Array) -> Array:
+            return push(move, -(sums.information * to_u(move)[:, None]).sum(2))
+
+        hessian = jax.vmap(change_in_score, -1, -1)(self.maps)
         maps = self.maps.reshape(-1, len(point))
         density, slope, curvature = three_orders(self._log_densities, point)
         return Derivatives(

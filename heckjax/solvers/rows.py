@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from heckjax.numerics.linalg import cross_products, matmul
-from heckjax.numerics.trees import row_of
+from heckjax.numerics.trees import row_of, set_row
 from heckjax.runtime import Plan
 
 # Past this many stored products the outer-product layout falls out of a CPU's cache.
@@ -41,14 +41,10 @@ class Sums(NamedTuple):
 Terms = Callable[[Array], Sums]
 
 
-def _stacked(unselected: Sums, selected: Sums) -> Sums:
-    """The unselected rows use only leading columns, so their sums may be the shorter."""
-
-    def stack(short: Array, full: Array) -> Array:
-        spare = [(0, b - a, 0) for a, b in zip(short.shape, full.shape, strict=True)]
-        return jnp.stack([lax.pad(short, jnp.zeros((), short.dtype), spare), full])
-
-    return jax.tree.map(stack, unselected, selected)
+def _widened(sums: Array, shape: tuple[int, ...]) -> Array:
+    """Sums over the leading columns, with zeros for the rest."""
+    spare = [(0, full - short, 0) for short, full in zip(sums.shape, shape, strict=True)]
+    return lax.pad(sums, jnp.zeros((), sums.dtype), spare)
 
 
 class Products(NamedTuple):
@@ -96,7 +92,10 @@ class Products(NamedTuple):
                 matrices=tuple(matmul(products, w * f)[packed] for f in factors.matrices),
             )
 
-        sums = _stacked(*map(of_regime, self.bases, self.products, self.weights))
+        sums = jax.tree.map(
+            lambda narrow, full: jnp.stack([_widened(narrow, full.shape), full]),
+            *map(of_regime, self.bases, self.products, self.weights),
+        )
         return sums._replace(scalars=tuple(matmul(self.weights, f) for f in factors.scalars))
 
 
@@ -112,19 +111,23 @@ class Blocks:
     narrow: int = field(metadata={"static": True})
     """How many leading columns the unselected rows use."""
 
-    def _regimes(self) -> list[tuple[Array, Array, int]]:
-        """Each one's first block, end and columns."""
-        middle, end = self.ends
-        return [(jnp.zeros_like(end), middle, self.narrow), (middle, end, self.basis.shape[1])]
+    def _runs(self) -> list[tuple[Array, Array, int]]:
+        """The first block, the end and the columns of each run of blocks that are equally wide."""
+        (middle, end), m = self.ends, self.basis.shape[1]
+        if self.narrow == m:
+            return [(jnp.zeros_like(end), end, m)]
+        return [(jnp.zeros_like(end), middle, self.narrow), (middle, end, m)]
 
-    def _rewritten(self, block_for: Callable[[Array, Array, int, int], Array]) -> "Blocks":
-        def in_place(regime: int, width: int, number: Array, basis: Array) -> Array:
-            block = block_for(basis, number, regime, width)
-            return lax.dynamic_update_slice_in_dim(basis, block[None], number, 0)
+    def _own(self, by_regime: Array, number: Array) -> Array:
+        return jnp.where(number >= self.ends[0], by_regime[1], by_regime[0])
+
+    def _rewritten(self, block_for: Callable[["Blocks", Array, int], Array]) -> "Blocks":
+        def in_place(width: int, number: Array, basis: Array) -> Array:
+            return set_row(basis, number, block_for(replace(self, basis=basis), number, width))
 
         basis = self.basis
-        for regime, (first, end, width) in enumerate(self._regimes()):
-            basis = lax.fori_loop(first, end, partial(in_place, regime, width), basis)
+        for first, end, width in self._runs():
+            basis = lax.fori_loop(first, end, partial(in_place, width), basis)
         return replace(self, basis=basis)
 
     @staticmethod
@@ -143,8 +146,8 @@ class Blocks:
         source = source.reshape(count, length)
         placed = weights.at[source].get(mode="fill", fill_value=0)
 
-        def gather(_: Array, number: Array, regime: int, width: int) -> Array:
-            keep = used[regime, :width, None] & (row_of(placed, number) > 0)[None]
+        def gather(blocks: Blocks, number: Array, width: int) -> Array:
+            keep = blocks._own(used, number)[:width, None] & (row_of(placed, number) > 0)[None]
             columns = [part.at[row_of(source, number)].get(mode="clip").T for part in parts]
             return jnp.where(keep, jnp.concatenate(columns)[:width], 0)
 
@@ -152,8 +155,9 @@ class Blocks:
         return Blocks(empty, placed, jnp.cumsum(filled), narrow)._rewritten(gather)
 
     def transformed(self, matrices: Array) -> "Blocks":
-        def product(basis: Array, number: Array, regime: int, width: int) -> Array:
-            return matmul(matrices[regime, :width, :width], row_of(basis, number)[:width])
+        def product(blocks: Blocks, number: Array, width: int) -> Array:
+            matrix = self._own(matrices, number)[:width, :width]
+            return matmul(matrix, row_of(blocks.basis, number)[:width])
 
         return self._rewritten(product)
 
@@ -168,19 +172,23 @@ class Blocks:
             )
             return jax.tree.map(lambda total: total.astype(u.dtype), sums)
 
-        def of_regime(u: Array, first: Array, end: Array, width: int) -> Sums:
-            def block(number: Array) -> tuple[Array, Array, Array]:
-                return u[:width], row_of(self.basis, number)[:width], row_of(self.weights, number)
+        def block(number: Array, width: int) -> tuple[Array, Array, Array]:
+            basis, w = row_of((self.basis, self.weights), number)
+            return self._own(coefficients, number)[:width], basis[:width], w
 
-            def add(number: Array, totals: Sums) -> Sums:
-                return jax.tree.map(jnp.add, totals, of_block(*block(number)))
+        def add(width: int, number: Array, totals: Sums) -> Sums:
+            def to_its_regime(total: Array, part: Array) -> Array:
+                is_second = lax.broadcasted_iota(jnp.int32, total.shape, 0) == 1
+                own = is_second == (number >= self.ends[0])
+                return total + jnp.where(own, _widened(part, total.shape[1:])[None], 0)
 
-            zeros = jax.tree.map(jnp.zeros_like, of_block.eval_shape(*block(first)))
-            return lax.fori_loop(first, end, add, zeros)
+            return jax.tree.map(to_its_regime, totals, of_block(*block(number, width)))
 
-        return _stacked(
-            *(of_regime(u, *r) for u, r in zip(coefficients, self._regimes(), strict=True))
-        )
+        shapes = of_block.eval_shape(*block(self.ends[0], self.basis.shape[1]))
+        totals = jax.tree.map(lambda s: jnp.zeros((2, *s.shape), s.dtype), shapes)
+        for first, end, width in self._runs():
+            totals = lax.fori_loop(first, end, partial(add, width), totals)
+        return totals
 
 
 class Columns(NamedTuple):
