@@ -34,3 +34,12 @@ def test_a_switching_profile_frees_the_other_rho():
     fit = hj.fit("d ~ x + z", "y ~ x", frame, model="switching")
     assert abs(fit.params["error", "rho1"]) > 0.3
     assert_allclose(fit.profile([fit.params["error", "rho0"]]).loglik, fit.loglik, atol=1e-6)
+
+
+def test_a_profile_that_is_level_throughout_is_not_a_boundary():
+    """With one dummy in both equations, any rho fits the four cells equally well."""
+    rng = np.random.default_rng(0)
+    dummy, (u, v) = rng.integers(0, 2, (20, 200)), rng.normal(size=(2, 20, 200))
+    X = np.stack([np.ones_like(u), dummy], 2)
+    fits = hj.fit_many(X, X, 0.3 + 0.6 * dummy + u > 0, 0.5 * u + v > 0, model="heckprobit")
+    assert set(fits.status) == {"not_identified"}

@@ -57,19 +57,20 @@ def ml_fit(problem: Problem, found: Findings) -> MLFit:
     slack = 0.1 + 1e-6 * problem.size
     lost = (climbs.statuses != Status.BOUNDARY) & (climbs.floors > best.value + slack)
     none, boundary = best.value == -jnp.inf, edge.value > best.value
+    at_end = jnp.abs(edge.point) > problem.geometry.reaches - 0.01
+    # A profile that is level from the origin to the boundary says nothing about the dependence.
+    level = jnp.abs(edge.value - found.origin.value) < 1e-3
+    level &= ~(at_end & ~problem.geometry.searched).any()
+    flat = ~boundary & (climbs.statuses == Status.NOT_IDENTIFIED).any()
     status = first_of(
         (found.origin.status != Status.CONVERGED, found.origin.status),
-        (
-            none & ~boundary & (climbs.statuses == Status.NOT_IDENTIFIED).any(),
-            Status.NOT_IDENTIFIED,
-        ),
+        (none & (level | flat), Status.NOT_IDENTIFIED),
         (lost.any() | (none & ~boundary), Status.NOT_CONVERGED),
         (none, Status.BOUNDARY),
         (boundary, Status.BOUNDARY_HIGHER),
     )
 
     thetas = jax.vmap(problem.theta)(jnp.concatenate([climbs.points, edge.point[None]]))
-    at_end = jnp.abs(edge.point) > problem.geometry.reaches - 0.01
     edge_theta = jnp.where(at_end, edge.point * jnp.inf, thetas[-1])
     theta, push = jax.linearize(problem.theta, best.point)
     return MLFit(

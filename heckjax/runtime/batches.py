@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from threading import Lock
+from threading import RLock
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +24,7 @@ _CPU_BYTES, _CPU_WIDEST = 16 << 20, 256
 _COPIES, _WIDEST = 5, 1 << 17
 USABLE_SHARE = 0.8
 """Of the free memory. The allocator loses some between its blocks."""
-_TURNS: dict[Any, Lock] = defaultdict(Lock)
+_TURNS: dict[Any, RLock] = defaultdict(RLock)
 
 
 class Capacity(NamedTuple):
@@ -38,7 +38,8 @@ class Capacity(NamedTuple):
 
     @staticmethod
     def here() -> "Capacity":
-        return Capacity(in_lockstep(), devices.free_memory(), len(devices.slots()))
+        with _turn_on_the_device():  # so that no other batch is holding memory
+            return Capacity(in_lockstep(), devices.free_memory(), len(devices.slots()))
 
     def width(self, rows: int, columns: int, left: int) -> int:
         """The width to try first, for `left` data sets of this shape."""

@@ -15,6 +15,8 @@ from heckjax.solvers.status import Status, first_of
 from heckjax.solvers.walk import FAR_OUT, Sighting, gap_to_boundary
 
 MOST_PASSES = 200
+_WIDEST_VARIANCE = 1e6
+"""A dependence coordinate with more is on level ground."""
 
 
 class Climbs(NamedTuple):
@@ -36,11 +38,6 @@ class Climbs(NamedTuple):
         statuses = jnp.full(slots, Status.NOT_CONVERGED, jnp.int32)
         points = jnp.zeros((slots, len(point)), point.dtype)
         return Climbs(points, lowest, lowest, statuses, jnp.int32(1), jnp.int32(1))
-
-    @property
-    def maxima(self) -> Array:
-        """The value of each climb that reached an interior maximum, and -inf for the others."""
-        return jnp.where(self.statuses == Status.CONVERGED, self.values, -jnp.inf)
 
     def _slot(self, number: Array | int) -> Array:
         return jnp.arange(len(self.floors), dtype=jnp.int32) == number
@@ -70,23 +67,19 @@ class Climbs(NamedTuple):
 def unless_known(problem: Problem, climbs: Climbs, start: Sighting) -> Sighting:
     """Drop a start that lies where another climb starts or has ended."""
     apart = jnp.where(problem.geometry.searched, jnp.abs(climbs.points - start.point[None]), 0)
-    used = jnp.maximum(climbs.floors, climbs.values) >= start.value - 0.1
-    return start._replace(
-        value=jnp.where((used & (apart.max(1) < SAME)).any(), -jnp.inf, start.value)
-    )
+    as_high = jnp.maximum(climbs.floors, climbs.values) >= start.value - 0.1
+    is_known = (as_high & (apart.max(1) < SAME)).any()
+    return start._replace(value=jnp.where(is_known, -jnp.inf, start.value))
 
 
 def next_start(problem: Problem, climbs: Climbs) -> tuple[Array, Array]:
     """The next climb's point, and its free coordinates. One that starts on an edge keeps to it."""
-    point, (searched, reaches) = row_of(climbs.points, climbs.next), _bounds(problem)
+    point = row_of(climbs.points, climbs.next)
+    searched, reaches = problem.geometry.searched, problem.geometry.reaches
     # Near its boundary a parameter feels no pull, and the walk may have left one there.
     point = jnp.where(np.isfinite(reaches) & ~searched, jnp.clip(point, -2, 2), point)
     on_edge = _share_of_reach(problem, point) > 1 - 1e-4
     return point, ~(on_edge & (searched.sum() > 1))
-
-
-def _bounds(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    return problem.geometry.searched, problem.geometry.reaches
 
 
 def _share_of_reach(problem: Problem, point: Array) -> Array:
@@ -116,18 +109,18 @@ def end_at(
 
     Without a two-step estimate, rho = 0 is an inflection, where a climb from there `may_stall`.
     """
-    searched, reaches = _bounds(problem)
-    variances = (it.curvature.whitener**2).sum(0)
-    is_flat = (it.curvature.pivots <= 0).any()
-    is_flat |= ((variances > 1e6) & searched).any()
-    is_flat |= may_stall & ((jnp.abs(it.point) < 0.01) & searched).any()
-    # Far out, the likelihood levels off or narrows to a ridge, and the climb may never escape.
+    searched, reaches = problem.geometry.searched, problem.geometry.reaches
+    variances, indefinite = (it.curvature.whitener**2).sum(0), it.curvature.pivots <= 0
+    is_level = (((variances > _WIDEST_VARIANCE) | indefinite) & searched).any()
+    stalled = may_stall & ((jnp.abs(it.point) < 0.01) & searched).any()
+    # Far out, a climb may never escape: the likelihood levels off, or with several dependence
+    # coordinates it narrows to a ridge that is too slow to follow.
     shares = jnp.where(searched, _share_of_reach(problem, it.point), 0)
-    stranded = (is_flat | ~finished) & (shares.max() > FAR_OUT)
+    stranded = jnp.where(finished, is_level, searched.sum() > 1) & (shares.max() > FAR_OUT)
     status = first_of(
         (_escaped(problem, it, by=0) | ~it.free.all() | stranded, Status.BOUNDARY),
         (~finished, Status.NOT_CONVERGED),
-        (is_flat, Status.NOT_IDENTIFIED),
+        (is_level | indefinite.any() | stalled, Status.NOT_IDENTIFIED),
     )
     slope = _slope_outward(it)
     at_end = stranded & (shares == shares.max())

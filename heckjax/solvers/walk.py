@@ -96,9 +96,8 @@ def next_point(problem: Problem, walk: Walk, bar: Bar) -> Array:
     careful = ~_is_beaten(walk, bar) & ((last.slope > 0) | (bar.best - bar.margin == -jnp.inf))
     usual = jnp.where(careful & (last.a > 0.75), 0.25, 0.5 + 0.1 * last.a)
     usual = jnp.where(_plunges(last, usual, bar), jnp.maximum(usual, 1), usual)
-    return predict(
-        last, walk.direction, jnp.minimum(last.a + walk.stride * usual, _end(problem, walk))
-    )
+    a = jnp.minimum(last.a + walk.stride * usual, _end(problem, walk))
+    return predict(last, walk.direction, a)
 
 
 def arrived(problem: Problem, walk: Walk, it: Iterate, node: Node, bar: Bar) -> Array:
@@ -110,9 +109,8 @@ def arrived(problem: Problem, walk: Walk, it: Iterate, node: Node, bar: Bar) -> 
 
 def _is_on_a_plateau(problem: Problem, walk: Walk, node: Node) -> Array:
     """A binary outcome's profile can be level from some a on. That counts as a rise to the end."""
-    is_level = (jnp.abs(node.slope) < _noise(problem) / 10) & (
-        jnp.abs(node.curvature) < 5 * _noise(problem)
-    )
+    noise = _noise(problem)
+    is_level = (jnp.abs(node.slope) < noise / 10) & (jnp.abs(node.curvature) < 5 * noise)
     return is_level & (node.a > FAR_OUT * _end(problem, walk))
 
 
@@ -158,12 +156,7 @@ def _edge_beyond(problem: Problem, walk: Walk, final: Node, ended: Array) -> Sig
 
 
 def advance(
-    problem: Problem,
-    walk: Walk,
-    it: Iterate,
-    node: Node,
-    settled: Array,
-    bar: Bar,
+    problem: Problem, walk: Walk, it: Iterate, node: Node, settled: Array, bar: Bar
 ) -> tuple[Walk, Sighting, Sighting]:
     """Take in a node. Returns the walk, and any peak or edge that the node showed.
 
