@@ -82,7 +82,7 @@ def main(models):
     for table in counts, counts.groupby(level=0).sum(min_count=1):
         for name in table.columns.intersection(["global", "local", "global, float32", "gretl"]):
             table[name] = (table[name] / table["with a maximum"]).map("{:.2%}".format, "ignore")
-        print(table.to_string(na_rep=""), end="\n\n")
+        print(table.to_string(na_rep="", float_format="{:,.0f}".format), end="\n\n")
 
 
 if __name__ == "__main__":
