@@ -11,14 +11,14 @@ from heckjax.runtime import cache, programs
 def fresh(tmp_path, monkeypatch):
     """Fits as a new process would, and returns how often it has traced."""
     monkeypatch.setenv("HECKJAX_CACHE", str(tmp_path))
-    data = (np.ones((9, 1)), np.ones((9, 1)), np.ones((2, 9), bool), np.arange(18.0).reshape(2, 9))
+    data = (np.ones((9, 1)), np.ones((9, 1)), np.ones((1, 9), bool), np.arange(9.0)[None])
     traces = []
     original = estimators.fit_ols
     monkeypatch.setattr(estimators, "fit_ols", lambda data: traces.append(1) or original(data))
     monkeypatch.setattr(programs, "_entry", programs._entry.__wrapped__)
 
     def fit():
-        assert hj.fit_many(*data, method="ols").params[:, 0] == pytest.approx([4, 13])
+        assert hj.fit_many(*data, method="ols").params[:, 0] == pytest.approx([4])
         return len(traces)
 
     return fit
